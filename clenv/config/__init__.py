@@ -1,0 +1,1 @@
+"""Files to Config: strict YAML, models and located errors. Nothing here needs a driver."""

@@ -1,0 +1,93 @@
+"""Users' files on disk: where a path points, and the text behind its encoding."""
+
+from __future__ import annotations
+
+import codecs
+import importlib.util
+import os
+import re
+from pathlib import Path
+
+PACKAGE_SCHEME = "pkg://"
+UNDECODABLE = "\ufffd"
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(data: bytes) -> str:
+    """Return text with LF line ends and no byte-order mark.
+
+    A byte that is not valid becomes UNDECODABLE, which is harmless in a comment.
+    """
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if re.match(rb"([^\0]\0){2}", data):
+        encoding = "utf-16-le"
+    elif re.match(rb"(\0[^\0]){2}", data):
+        encoding = "utf-16-be"
+    text = data.decode(encoding, errors="replace").lstrip("\ufeff").removesuffix("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Read a file of at most `limit` bytes. Raises ValueError with the reason it cannot."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limit + 1)
+    except FileNotFoundError:
+        raise ValueError("there is no such file. Check the path") from None
+    except OSError as error:
+        raise ValueError(f"cannot be read ({error.strerror}). Give a readable file") from None
+    if len(data) > limit:
+        raise ValueError(f"is over the limit of {limit >> 20} MiB. Is it the right file?")
+    return data
+
+
+def anchor(typed: str, folder: Path) -> str:
+    """Make a path as typed in `folder` independent of the working directory."""
+    text = typed.replace("\\", "/")
+    if text.startswith(PACKAGE_SCHEME):
+        return text
+    path = folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
+    # ".." after a link means the target's parent, so such a path cannot be tidied as text.
+    return Path(os.path.realpath(path) if ".." in path.parts else path).as_posix()
+
+
+def locate(anchored: str) -> Path:
+    """Return where an anchored path is on disk, without importing a `pkg://` package."""
+    if not anchored.startswith(PACKAGE_SCHEME):
+        return Path(anchored)
+    package, _, inside = anchored.removeprefix(PACKAGE_SCHEME).partition("/")
+    # Given a dotted name, find_spec would import the parents.
+    top, *subpackages = package.split(".")
+    try:
+        spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None or not spec.submodule_search_locations:
+        raise ValueError(
+            f"{anchored} needs the package {top!r}, which is not installed. "
+            "Install it, or correct the name (it is the one you would import)"
+        )
+    places = [Path(root, *subpackages, inside) for root in spec.submodule_search_locations]
+    return next((place for place in places if exists(place)), places[0])
+
+
+def exists(path: Path) -> bool:
+    """Like Path.exists, but false for a name that the system refuses."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def display_name(anchored: str, root: Path) -> str:
+    """Name a file in a way that survives moving the folder `root`."""
+    if anchored.startswith(PACKAGE_SCHEME):
+        return anchored
+    try:
+        return Path(os.path.relpath(anchored, root)).as_posix()
+    except ValueError:  # another drive, on Windows
+        return anchored

@@ -1,0 +1,260 @@
+"""From a valid document to its layout: references that were left out, and those that clash."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from clenv.config.layout import (
+    Alternative,
+    ContextEntry,
+    DeviceEntry,
+    HandleEntry,
+    Layout,
+    ProgramEntry,
+    QueueEntry,
+)
+from clenv.config.models import Context, Document, Handle, Queue
+from clenv.config.programs import Program, Unit
+from clenv.config.selectors import Platform, Selector
+from clenv.config.tree import KeyPath, Node
+from clenv.config.validation import report
+from clenv.config.values import APIS, Api
+from clenv.errors import Problem, abridge
+
+DEFAULT_NAME = "default"
+
+
+def declared_names(tree: Node) -> dict[str, dict[str, object]]:
+    """Return what references may name in each section, even if the document has mistakes.
+
+    A section that is not a map is left out, so that references to it are not blamed too.
+    """
+    root = tree.value if isinstance(tree.value, dict) else {}
+    names: dict[str, dict[str, object]] = {}
+    for section in ("platforms", "devices", "contexts", "queues", "programs"):
+        value = root[section].value if section in root else None
+        if value is None or isinstance(value, dict):
+            names[section] = dict(value or {})
+    if names.get("devices") == {}:
+        names["devices"] = {DEFAULT_NAME: None}
+    if names.get("contexts") == {} and "devices" in names:
+        names["contexts"] = names["devices"]
+    return names
+
+
+def lay_out(document: Document, tree: Node) -> Layout:
+    """Resolve a document, or raise ConfigError with every reference that does not work."""
+    return _Resolver(document, tree).layout()
+
+
+class _Resolver:
+    def __init__(self, document: Document, tree: Node) -> None:
+        self._document = document
+        self._tree = tree
+        self._problems: list[Problem] = []
+        self._selectors = document.devices or {DEFAULT_NAME: (Selector(),)}
+        self._contexts = document.contexts or {
+            name: Context.model_construct(devices=(name,)) for name in self._selectors
+        }
+        self._members = {
+            name: context.devices
+            or (self._only(("contexts", name), "devices", list(self._selectors)),)
+            for name, context in self._contexts.items()
+        }
+        self._context_index = {name: index for index, name in enumerate(self._contexts)}
+        self._program_index = {name: index for index, name in enumerate(document.programs)}
+        self._queue_places: dict[str, tuple[int, int]] = {}
+
+    def layout(self) -> Layout:
+        programs = tuple(self._program(*item) for item in self._document.programs.items())
+        queues = self._queues()
+        owned: list[list[int]] = [[] for _ in self._contexts]
+        for index, program in enumerate(programs):
+            owned[program.context].append(index)
+        contexts = tuple(
+            ContextEntry(name, self._members[name], queues[name], tuple(own), settings)
+            for (name, settings), own in zip(self._contexts.items(), owned, strict=True)
+        )
+        # Past here, a guess made for a missing reference would be reported as a second mistake.
+        guessed = bool(self._problems)
+        devices = {
+            name: self._device(name, () if guessed else contexts, programs)
+            for name in self._selectors
+        }
+        if guessed:
+            raise report(self._problems)
+        for context in contexts:
+            self._check_one_platform(context, devices)
+        handles = {
+            name: self._handle(("handles", name), handle, contexts, programs)
+            for name, handle in self._document.handles.items()
+        }
+        if self._problems:
+            raise report(self._problems)
+        return Layout(tuple(self._document.platforms), devices, contexts, programs, handles)
+
+    def _complain(self, path: KeyPath, message: str) -> None:
+        self._problems.append(self._tree.problem(path, message))
+
+    def _only(self, path: KeyPath, key: str, candidates: Sequence[str]) -> str:
+        if len(candidates) > 1:
+            self._complain(
+                path,
+                f"'{key}' is needed, as there is more than one candidate. "
+                f"Add it, choosing from: {abridge(candidates)}.",
+            )
+        return candidates[0]
+
+    def _program(self, name: str, program: Program) -> ProgramEntry:
+        path = ("programs", name)
+        context = program.context or self._only(path, "context", list(self._contexts))
+        self._problems.extend(check_code(program, self._tree, path))
+        return ProgramEntry(name, self._context_index[context], program.units())
+
+    def _queues(self) -> dict[str, tuple[QueueEntry, ...]]:
+        declared: dict[str, list[QueueEntry]] = {name: [] for name in self._contexts}
+        for name, queue in self._document.queues.items():
+            path = ("queues", name)
+            homes = [
+                context
+                for context, devices in self._members.items()
+                if queue.context in (None, context) and queue.device in (None, *devices)
+            ]
+            if not homes:
+                where = f"context {queue.context!r}" if queue.context else "any context"
+                message = f"device {queue.device!r} is not in {where}. Add it to the context."
+                self._complain((*path, "device"), message)
+                continue
+            context = self._only(path, "context", homes)
+            devices = self._members[context]
+            device = queue.device or self._only(path, "device", devices)
+            self._queue_places[name] = (self._context_index[context], len(declared[context]))
+            declared[context].append(QueueEntry(name, devices.index(device), queue))
+        return {
+            context: tuple(declared[context])
+            or tuple(QueueEntry(name, index, Queue()) for index, name in enumerate(devices))
+            for context, devices in self._members.items()
+        }
+
+    def _device(
+        self, name: str, contexts: Sequence[ContextEntry], programs: Sequence[ProgramEntry]
+    ) -> DeviceEntry:
+        barred: dict[Api, str] = {}
+        for context in (context for context in contexts if name in context.devices):
+            if len(context.devices) > 1:
+                reason = f"context {context.name!r} has several devices, which needs OpenCL"
+                barred.setdefault("cuda", reason)
+            for program in (programs[index] for index in context.programs):
+                for api in (api for api in APIS if api not in program.units):
+                    barred.setdefault(api, f"program {program.name!r} has no {api} code")
+        alternatives = tuple(
+            self._alternative(("devices", name, index), selector)
+            for index, selector in enumerate(self._selectors[name])
+        )
+        entry = DeviceEntry(name, alternatives, barred)
+        if not any(map(entry.apis, alternatives)):
+            allowed = [api for api in APIS if any(api in a.platform.api for a in alternatives)]
+            section = "devices" if self._document.devices else "programs"
+            self._complain(
+                (section, name) if len(allowed) > 1 else ("platforms", self._platform_name(entry)),
+                f"device {name!r} can use {' or '.join(allowed)}, but "
+                f"{', and '.join(barred[api] for api in allowed)}. Add code for that API, allow "
+                "another, or give each API its own context and device.",
+            )
+        return entry
+
+    def _platform_name(self, entry: DeviceEntry) -> str:
+        return list(self._document.platforms)[entry.alternatives[0].platform_index or 0]
+
+    def _alternative(self, path: KeyPath, selector: Selector) -> Alternative:
+        names = list(self._document.platforms)
+        if not names:
+            return Alternative(selector, Platform(), None)
+        if not self._document.devices and len(names) > 1:
+            message = "with several platforms, add 'devices' to say which one each device is on."
+            self._complain(("platforms",), message)
+            name = names[0]
+        else:
+            name = selector.platform or self._only(path, "platform", names)
+        return Alternative(selector, self._document.platforms[name], names.index(name))
+
+    def _check_one_platform(self, context: ContextEntry, devices: dict[str, DeviceEntry]) -> None:
+        named = [{a.platform_index for a in devices[name].alternatives} for name in context.devices]
+        if not set.intersection(*named):
+            self._complain(
+                ("contexts", context.name, "devices"),
+                "these devices name different platforms, and a context is on one. "
+                "Give them one platform, or a context each.",
+            )
+
+    def _handle(
+        self,
+        path: KeyPath,
+        handle: Handle,
+        contexts: Sequence[ContextEntry],
+        programs: Sequence[ProgramEntry],
+    ) -> HandleEntry:
+        program = None if handle.program is None else self._program_index[handle.program]
+        homes = {f"queue {name!r}": self._queue_places[name][0] for name in handle.queues}
+        if program is not None:
+            homes[f"program {handle.program!r}"] = programs[program].context
+        if handle.context is not None:
+            homes["the handle"] = self._context_index[handle.context]
+        if len(set(homes.values())) > 1:
+            clash = ", ".join(f"{what} is in {contexts[at].name!r}" for what, at in homes.items())
+            self._complain(path, f"a handle has one context, but {clash}. Use two handles.")
+            return HandleEntry(0, (), None)
+
+        fitting = [contexts[at] for at in set(homes.values())] or contexts
+        names = [context.name for context in fitting if handle.device in (None, *context.devices)]
+        if not names:
+            message = f"device {handle.device!r} is not in this handle's context. Name one that is."
+            self._complain((*path, "device"), message)
+            return HandleEntry(0, (), None)
+        index = self._context_index[self._only(path, "context", names)]
+        context = contexts[index]
+        if "program" not in handle.model_fields_set and len(context.programs) == 1:
+            program = context.programs[0]
+        return HandleEntry(index, self._handle_queues(path, handle, context), program)
+
+    def _handle_queues(
+        self, path: KeyPath, handle: Handle, context: ContextEntry
+    ) -> tuple[int, ...]:
+        on_device = {
+            queue.name: index
+            for index, queue in enumerate(context.queues)
+            if handle.device in (None, context.devices[queue.device])
+        }
+        if not on_device or (handle.queues and handle.queues[0] not in on_device):
+            self._complain(
+                (*path, "device"),
+                f"a handle's first queue must be on its device, {handle.device!r}. "
+                "Declare a queue there, and list it first.",
+            )
+            return ()
+        if handle.queues:
+            return tuple(self._queue_places[name][1] for name in handle.queues)
+        key = "queues" if context.queues[0].name in self._queue_places else "device"
+        return (on_device[self._only(path, key, list(on_device))],)
+
+
+def check_code(program: Program, tree: Node, path: KeyPath) -> list[Problem]:
+    """Return what is wrong with the way that a program gives its code."""
+    blocks: list[tuple[KeyPath, Unit]] = [(path, program)]
+    blocks += [((*path, api), getattr(program, api)) for api in APIS if getattr(program, api)]
+    problems = [
+        tree.problem(at, f"code is given as both {' and '.join(keys)}. Keep one.")
+        for at, unit in blocks
+        if len(keys := unit.code_keys()) > 1
+    ]
+    if not program.units():
+        if not program.code_keys():
+            message = "the program has no code. Add 'sources' or 'source'."
+        else:
+            clue = "no __kernel or __global__" if program.source is not None else "no .cl or .cu"
+            message = (
+                f"cannot tell which API this code is for: it has {clue}. "
+                "Move it under 'opencl:' or 'cuda:'."
+            )
+        problems.append(tree.problem(path, message))
+    return problems

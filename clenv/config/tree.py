@@ -1,0 +1,113 @@
+"""A document as a tree whose every value remembers where and how it was written."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from clenv.errors import ConfigError, Location, Problem
+
+MAX_DEPTH = 64
+MAX_NODES = 200_000
+
+KeyPath = tuple[str | int, ...]
+
+
+class Text(str):
+    """A scalar as typed. The field that receives it decides what it means."""
+
+    quoted: bool
+    folder: Path
+
+    def __new__(cls, text: str, quoted: bool = True, folder: Path = Path()) -> Self:
+        self = super().__new__(cls, text)
+        self.quoted = quoted
+        self.folder = folder
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A value, where it starts, and where its key is if it has one."""
+
+    value: dict[str, Node] | list[Node] | Text | None
+    location: Location
+    key_location: Location | None = None
+
+    def data(self) -> object:
+        """Return dicts, lists, Text and None, as the models take them."""
+        if isinstance(self.value, dict):
+            return {key: node.data() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.data() for node in self.value]
+        return self.value
+
+    def find(self, path: Iterable[str | int]) -> tuple[Node, KeyPath]:
+        """Follow `path` as far as it was written; return that node and the steps taken."""
+        node = self
+        taken: list[str | int] = []
+        for step in path:
+            value = node.value
+            if isinstance(value, dict) and step in value:
+                node = value[str(step)]
+            elif isinstance(value, list) and step in range(len(value)):
+                node = value[int(step)]
+            elif step == 0:  # one item may stand for a list of one
+                continue
+            else:
+                break
+            taken.append(step)
+        return node, tuple(taken)
+
+    def problem(self, path: Iterable[str | int], message: str) -> Problem:
+        """Locate a message at a scalar, or at the key of anything else."""
+        node, taken = self.find(path)
+        location = node.location if isinstance(node.value, Text) else node.key_location
+        return Problem(message, location or node.location, taken)
+
+
+class Budget:
+    """Stops a document that nests or expands without end."""
+
+    def __init__(self) -> None:
+        self._nodes = 0
+
+    def spend(self, depth: int, location: Location) -> None:
+        self._nodes += 1
+        if depth > MAX_DEPTH:
+            message = f"nests over {MAX_DEPTH} levels deep. Does a value contain itself?"
+        elif self._nodes > MAX_NODES:
+            message = f"expands to over {MAX_NODES:,} values. Use fewer aliases or entries."
+        else:
+            return
+        raise ConfigError(Problem(message, location))
+
+
+def from_python(data: object, name: str, folder: Path, problems: list[Problem]) -> Node:
+    """Make the tree that the same data would give in a file in `folder`."""
+    location = Location(name)
+    budget = Budget()
+
+    def convert(value: object, path: KeyPath) -> Node:
+        budget.spend(len(path), location)
+        if isinstance(value, Mapping):
+            entries = {str(key): convert(item, (*path, str(key))) for key, item in value.items()}
+            if len(entries) != len(value):
+                problems.append(Problem("two keys have the same text. Keep one.", location, path))
+            return Node(entries, location)
+        if isinstance(value, list | tuple):
+            return Node([convert(item, (*path, i)) for i, item in enumerate(value)], location)
+        if isinstance(value, str | os.PathLike):
+            return Node(Text(os.fsdecode(value), True, folder), location)
+        if isinstance(value, numbers.Real) or getattr(value, "dtype", None) == "bool":
+            return Node(Text(str(value), False, folder), location)
+        if value is not None:
+            message = f"a {type(value).__name__} is not data. Use text, numbers, lists and dicts."
+            problems.append(Problem(message, location, path))
+        return Node(None, location)
+
+    return convert(data, ())

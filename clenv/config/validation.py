@@ -1,0 +1,91 @@
+"""Validation of a tree against a model, with pydantic's errors put back where they were typed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from clenv.config.tree import KeyPath, Node
+from clenv.errors import ConfigError, Problem, suggest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validate(
+    model: type[M], tree: Node, problems: list[Problem], context: Mapping[str, Any] | None = None
+) -> M:
+    """Return the model, or raise one ConfigError with `problems` and all that pydantic finds."""
+    try:
+        valid = model.model_validate(tree.data(), context=context)
+    except ValidationError as error:
+        # A value that could not be read or expanded has had its report.
+        reported = {(p.location, p.path) for p in problems}
+        found = [_translate(details, model, tree) for details in error.errors()]
+        raise report(
+            [*problems, *(p for p in found if (p.location, p.path) not in reported)]
+        ) from None
+    if problems:
+        raise report(problems)
+    return valid
+
+
+def report(problems: list[Problem]) -> ConfigError:
+    """Make one error of several problems, in the order of their files and lines."""
+
+    def position(problem: Problem) -> tuple[str, int, int]:
+        at = problem.location
+        return (at.file, at.line or 0, at.column or 0) if at else ("", 0, 0)
+
+    return ConfigError(*sorted(dict.fromkeys(problems), key=position))
+
+
+def _translate(details: ErrorDetails, model: type[BaseModel], tree: Node) -> Problem:
+    path: KeyPath = details["loc"]
+    kind = details["type"]
+    if kind == "extra_forbidden":
+        key = str(path[-1])
+        advice = suggest(key, _keys_at(model, path[:-1]), "keys here")
+        if ":" in key or "=" in key:
+            advice = "Write key: value, with a space after the colon."
+        return _at_key(tree, path, f"unknown key {key!r}. {advice}")
+    if kind == "missing":
+        return tree.problem(path, f"the key {path[-1]!r} is missing. Add it.")
+    if kind in ("model_type", "dict_type"):
+        value = details["input"]
+        found = "a list" if isinstance(value, list) else repr(str(value)[:60])
+        keys = _keys_at(model, path) if kind == "model_type" else []
+        form = f"Its keys are: {', '.join(keys)}." if keys else "Write each as name: value."
+        return tree.problem(path, f"expected a map, found {found}. {form}")
+    message = details["msg"].removeprefix("Value error, ")
+    message += "" if message.endswith((".", "?")) else "."
+    if path[-1:] == ("[key]",):
+        return _at_key(tree, path[:-1], message)
+    return tree.problem(path, message)
+
+
+def _at_key(tree: Node, path: KeyPath, message: str) -> Problem:
+    node, taken = tree.find(path)
+    return Problem(message, node.key_location or node.location, taken[:-1])
+
+
+def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
+    """Return the fields of the model that `path` leads to."""
+    steps = [step for step in path if isinstance(step, str)]
+    while steps:
+        annotation = model.model_fields[steps.pop(0)].annotation
+        if getattr(annotation, "__origin__", None) is dict:
+            steps = steps[1:]
+        inner = _model_in(annotation)
+        if inner is None:
+            return []
+        model = inner
+    return list(model.model_fields)
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,214 @@
+"""Field types that give typed text its meaning, each with its own message for bad input."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+
+from clenv.config import files
+from clenv.config.tree import Text
+from clenv.errors import suggest
+
+T = TypeVar("T")
+
+_FLAGS = {
+    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
+}
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
+C_LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+
+
+def text_of(value: object) -> str:
+    """Return a scalar's text, refusing a list, a map or nothing."""
+    if isinstance(value, dict | list):
+        kind, mark = ("map", "{") if isinstance(value, dict) else ("list", "[")
+        raise ValueError(
+            f"expected one value, found a {kind}. If it is text that starts with {mark} or has "
+            "a colon, put quotes around it"
+        )
+    if value is None:
+        raise ValueError("the value is missing. Write one, or remove the entry")
+    return str(value)
+
+
+def _flag(value: object) -> bool:
+    text = text_of(value)
+    if (flag := _FLAGS.get(text.strip().lower())) is None:
+        raise ValueError(f"{text!r} is not a yes or no. Write true or false")
+    return flag
+
+
+def whole_number(value: object, expected: str = "a whole number from 0", least: int = 0) -> int:
+    """Read a decimal integer of at least `least`."""
+    text = text_of(value).strip()
+    if not re.fullmatch(r"[+-]?\d{1,30}", text, re.ASCII) or int(text) < least:
+        raise ValueError(f"expected {expected}, found {text!r}")
+    return int(text)
+
+
+def one_of(literal: Any, **synonyms: str) -> BeforeValidator:
+    """Accept the members of a Literal, in any case."""
+
+    def choose(value: object) -> str:
+        text = text_of(value)
+        word = re.sub(r"[- ]", "_", text.strip().lower())
+        word = synonyms.get(word, word)
+        if word not in get_args(literal):
+            advice = suggest(word, get_args(literal), "choices")
+            raise ValueError(f"{text!r} is not a choice here. {advice}")
+        return word
+
+    return BeforeValidator(choose)
+
+
+def word_or_number(literal: Any, least: int) -> BeforeValidator:
+    """Accept the members of a Literal, or a whole number of at least `least`."""
+
+    def read(value: object) -> str | int:
+        word = text_of(value).strip().lower().replace("-", "_")
+        if word in get_args(literal):
+            return word
+        bound = " from 0" if least == 0 else ""
+        return whole_number(value, f"{', '.join(get_args(literal))} or a number{bound}", least)
+
+    return BeforeValidator(read)
+
+
+def reference(section: str) -> BeforeValidator:
+    """Accept a name that the document declares under `section`."""
+
+    def check(value: object, info: ValidationInfo) -> str:
+        name = text_of(value)
+        declared: Mapping[str, object] | None = (info.context or {}).get(section)
+        if declared is not None and name not in declared:
+            advice = suggest(name, declared, section) if declared else "Declare it there."
+            raise ValueError(f"{name!r} is not declared under '{section}'. {advice}")
+        return name
+
+    return BeforeValidator(check)
+
+
+def _existing(kind: str, test: Callable[[Path], bool]) -> BeforeValidator:
+    def check(value: object) -> str:
+        typed = text_of(value)
+        anchored = files.anchor(typed, value.folder if isinstance(value, Text) else Path.cwd())
+        path = files.locate(anchored)
+        if not files.exists(path):
+            raise ValueError(f"there is no {kind} {typed!r} (looked for {path}). {_near(path)}")
+        if not test(path):
+            raise ValueError(f"{typed!r} is not a {kind}. Name a {kind}")
+        return anchored
+
+    return BeforeValidator(check)
+
+
+def _near(path: Path) -> str:
+    try:
+        advice = suggest(path.name, os.listdir(path.parent), "")  # noqa: PTH208
+    except (OSError, ValueError):
+        advice = ""
+    return advice if advice.endswith("?") else "Paths are relative to the file that has them."
+
+
+def _macro_name(value: object) -> str:
+    name = text_of(value)
+    if not _MACRO.fullmatch(name) or not name.isprintable():
+        raise ValueError(
+            f"{name!r} is not a macro name. Write NAME: value, with a space after the colon and "
+            'quotes around a value that has a comma, as in V: "f(1,2)"'
+        )
+    return name
+
+
+def _define(value: object) -> str:
+    if value is None:
+        return "1"
+    if isinstance(value, dict):
+        raise ValueError('YAML reads { } as a map. For C braces use quotes, as in V: "{1,2}"')
+    text = text_of(value)
+    if isinstance(value, Text) and not value.quoted:
+        if text.lower() in ("true", "false"):
+            return str(int(text.lower() == "true"))
+        if text == "NULL":
+            raise ValueError('NULL is ambiguous. Write "NULL" for the C macro, or null for -DNAME')
+    if re.search(r"[\n\r\0]", text) or text.rstrip().endswith(("\\", "??/")):
+        raise ValueError("a define cannot hold a line break or end in a backslash. Use one line")
+    if "/*" in re.sub(rf"{C_LITERAL}|/\*.*?\*/|//.*", "", text):
+        raise ValueError("this define opens a comment that it does not close. Add */")
+    return text
+
+
+def _kernel_name(value: object) -> str:
+    name = text_of(value).strip()
+    if name.count("<") != name.count(">") or name.count("(") != name.count(")"):
+        raise ValueError(
+            f"{name!r} is not a whole name: inside [ ], YAML splits at commas. "
+            'Use quotes, as in ["f<a,b>"]'
+        )
+    if not name or not name.isprintable():
+        raise ValueError(f"{name!r} is not a kernel name. Write it as the source does")
+    return name
+
+
+def _option(value: object) -> str:
+    option = text_of(value).strip()
+    if not option.isprintable():
+        raise ValueError("an option cannot hold a line break or a tab. List options one by one")
+    try:
+        words = shlex.split(option)
+    except ValueError:
+        raise ValueError(f"{option!r} has an unclosed quote. Close it") from None
+    if any(word.startswith(("-I", "--include-path")) for word in words):
+        raise ValueError(
+            "a folder in 'options' would depend on the working directory. "
+            "List it under 'include_dirs'"
+        )
+    return option
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(items: tuple[T, ...]) -> tuple[T, ...]:
+    for position, item in enumerate(items):
+        if item in items[:position]:
+            raise ValueError(f"{item!r} is listed twice. Remove one")
+    return items
+
+
+def _filled(items: tuple[T, ...]) -> tuple[T, ...]:
+    if not items:
+        raise ValueError("the list is empty. Add an item, or remove the key")
+    return items
+
+
+def _words(value: object) -> str:
+    if not (text := text_of(value).strip()):
+        raise ValueError("the text is empty. Write some, or remove the key")
+    return text
+
+
+Api = Literal["cuda", "opencl"]
+APIS: tuple[Api, ...] = get_args(Api)
+
+Words = Annotated[str, BeforeValidator(_words)]
+Code = Annotated[str, BeforeValidator(lambda value: "" if value is None else text_of(value))]
+Flag = Annotated[bool, BeforeValidator(_flag)]
+FilePath = Annotated[str, _existing("file", Path.is_file)]
+FolderPath = Annotated[str, _existing("folder", Path.is_dir)]
+MacroName = Annotated[str, BeforeValidator(_macro_name)]
+Define = Annotated[str, BeforeValidator(_define)]
+KernelName = Annotated[str, BeforeValidator(_kernel_name)]
+Option = Annotated[str, BeforeValidator(_option)]
+
+# One item may stand for a list of one.
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+OneOrMore = Annotated[Many[T], AfterValidator(_filled), AfterValidator(_distinct)]

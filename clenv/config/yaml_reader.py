@@ -1,0 +1,159 @@
+"""YAML text to a located tree. Scalars stay text, and nothing is constructed or run."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from clenv.config.files import UNDECODABLE
+from clenv.config.tree import Budget, KeyPath, Node, Text
+from clenv.errors import ConfigError, Location, Problem
+
+_UNTAGGED = "?"
+_STANDARD = "tag:yaml.org,2002:"
+_TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
+_HARMLESS_TAGS = {_UNTAGGED, *(_STANDARD + name for name in _TYPES)}
+_NULLS = {"", "~", "null", "Null"}
+_SPACES = re.compile(r"[ \t]*")
+
+
+class _Composer(yaml.SafeLoader):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        return _UNTAGGED
+
+    def scan_to_next_token(self) -> None:
+        """Allow tabs wherever YAML does. PyYAML refuses them all, even in JSON."""
+        while True:
+            super().scan_to_next_token()
+            if self.buffer[self.pointer] != "\t":
+                return
+            spaces = _SPACES.match(self.buffer, self.pointer)
+            end = spaces.end() if spaces else self.pointer
+            indents = not self.buffer[self.pointer - self.column : self.pointer].strip()
+            if indents and not self.flow_level and self.buffer[end] not in "#\n\0":
+                return
+            self.forward(end - self.pointer)
+
+
+def read_yaml(text: str, name: str, folder: Path, problems: list[Problem]) -> Node:
+    """Parse one document. Bad syntax raises; mistakes that can be read past join `problems`."""
+    return _Reader(text, name, folder, problems).read()
+
+
+class _Reader:
+    def __init__(self, text: str, name: str, folder: Path, problems: list[Problem]) -> None:
+        self._text = text
+        self._lines = re.split("[\n\x85\u2028\u2029]", text)
+        self._name = name
+        self._folder = folder
+        self._problems = problems
+        self._budget = Budget()
+
+    def read(self) -> Node:
+        try:
+            documents = list(yaml.compose_all(self._text, _Composer))
+        except yaml.MarkedYAMLError as error:
+            raise ConfigError(self._explain(error)) from None
+        except yaml.reader.ReaderError as error:
+            before = self._text[: error.position].split("\n")
+            message = f"the character U+{error.character:04X} is not allowed in YAML. Remove it."
+            location = self._at(len(before) - 1, len(before[-1]))
+            raise ConfigError(Problem(message, location)) from None
+        except (RecursionError, ValueError, OverflowError):  # the last two: "\U" past Unicode
+            message = "nests too deeply or has an impossible escape. Is it the right file?"
+            raise ConfigError(Problem(message, Location(self._name))) from None
+        documents = [document for document in documents if document.value != ""]
+        if len(documents) > 1:
+            message = "a second document starts here. Remove the '---' above, or use two files."
+            raise ConfigError(Problem(message, self._start(documents[1])))
+        return self._convert(documents[0], ()) if documents else Node(None, self._at(0, 0))
+
+    def _at(self, line: int, column: int) -> Location:
+        text = self._lines[line] if line < len(self._lines) else ""
+        return Location(self._name, line + 1, column + 1, text)
+
+    def _start(self, node: yaml.Node) -> Location:
+        return self._at(node.start_mark.line, node.start_mark.column)
+
+    def _explain(self, error: yaml.MarkedYAMLError) -> Problem:
+        mark = error.problem_mark or error.context_mark
+        location = self._at(mark.line, mark.column) if mark else Location(self._name)
+        cause = error.problem or ""
+        if "'\\t'" in cause:
+            return Problem("a tab is used to indent. YAML needs spaces.", location)
+        if variable := re.search(r"[^\s\[,\"']*\$\{[^}]*\}[^\s\],\"']*", location.text):
+            advice = f'Inside [ ] or {{ }}, put quotes around a variable: "{variable[0]}".'
+        elif "escape" in cause:
+            advice = "In double quotes a backslash is an escape: use 'single quotes', or /."
+        else:
+            advice = "Check the indentation and brackets, and quote text that has : , # * or { }."
+        if error.context and error.context_mark:
+            cause += f", {error.context} from line {error.context_mark.line + 1}"
+        return Problem(f"not valid YAML: {cause}. {advice}", location)
+
+    def _convert(self, node: yaml.Node, path: KeyPath, merges: int = 0) -> Node:
+        location = self._start(node)
+        self._budget.spend(len(path) + merges, location)
+        if node.tag not in _HARMLESS_TAGS:
+            tag = node.tag.replace(_STANDARD, "!!")
+            message = f"the tag {tag} is not allowed. Remove it, or quote text that starts with !."
+            self._problems.append(Problem(message, location, path))
+            return Node(None, location)
+        if isinstance(node, yaml.MappingNode):
+            return Node(self._entries(node, path, merges), location)
+        if isinstance(node, yaml.SequenceNode):
+            items = [self._convert(item, (*path, i), merges) for i, item in enumerate(node.value)]
+            return Node(items, location)
+        text = self._scalar(node, path)
+        return Node(None if not text.quoted and text in _NULLS else text, location)
+
+    def _scalar(self, node: yaml.Node, path: KeyPath) -> Text:
+        text: str = node.value
+        if not text.isascii():
+            # JSON spells a character past U+FFFF as two escapes.
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            if UNDECODABLE in text and "\n" not in text:
+                message = "this text is not valid UTF-8. Save the file as UTF-8."
+                self._problems.append(Problem(message, self._start(node), path))
+        quoted = bool(getattr(node, "style", None)) or node.tag == _STANDARD + "str"
+        return Text(text, quoted, self._folder)
+
+    def _entries(self, node: yaml.MappingNode, path: KeyPath, merges: int) -> dict[str, Node]:
+        entries: dict[str, Node] = {}
+        written: dict[str, Location] = {}
+        for key_node, value_node in node.value:
+            location = self._start(key_node)
+            if not isinstance(key_node, yaml.ScalarNode) or key_node.tag not in _HARMLESS_TAGS:
+                message = "a key must be plain text. Put quotes around it."
+                self._problems.append(Problem(message, location, path))
+                continue
+            key = self._scalar(key_node, path)
+            if key == "<<" and not key.quoted:
+                for name, value in self._merged(value_node, path, merges + 1):
+                    entries.setdefault(name, value)
+            elif key in written:
+                message = (
+                    f"the key {key!r} is on line {written[key].line} and again on line "
+                    f"{location.line}. Merge the two, or rename one."
+                )
+                self._problems.append(Problem(message, location, path))
+            else:
+                written[key] = location
+                value = self._convert(value_node, (*path, str(key)), merges)
+                entries[str(key)] = replace(value, key_location=location)
+        return entries
+
+    def _merged(self, node: yaml.Node, path: KeyPath, merges: int) -> list[tuple[str, Node]]:
+        entries: list[tuple[str, Node]] = []
+        for part in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+            merged = self._convert(part, path, merges)
+            if isinstance(merged.value, dict):
+                entries.extend(merged.value.items())
+            else:
+                message = "'<<' merges maps only. Point it at an anchored map."
+                self._problems.append(Problem(message, merged.location, path))
+        return entries

@@ -1,0 +1,120 @@
+"""The errors that clenv raises, and the data they carry."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_EXCERPT_WIDTH = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A place in a file. Lines and columns count from 1, and are None for Python data."""
+
+    file: str
+    line: int | None = None
+    column: int | None = None
+    text: str = ""
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+    def _excerpt(self) -> str:
+        if self.line is None or not self.text.strip():
+            return ""
+        column = (self.column or 1) - 1
+        start = 0 if len(self.text) <= _EXCERPT_WIDTH else max(0, column - _EXCERPT_WIDTH // 2)
+        shown = self.text[start : start + _EXCERPT_WIDTH]
+        excerpt = f"\n{self.line:>5} | " + "".join(c if c.isprintable() else " " for c in shown)
+        if self.column:
+            excerpt += f"\n{'':>5} | {' ' * (column - start)}^"
+        return excerpt
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One mistake: what it is, where it was written, and the keys that lead to it."""
+
+    message: str
+    location: Location | None = None
+    path: tuple[str | int, ...] = ()
+
+    def __str__(self) -> str:
+        keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
+        parts = (str(self.location or ""), keys.removeprefix("."), self.message)
+        return ": ".join(filter(None, parts)) + (self.location._excerpt() if self.location else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """Why `device`, on `platform`, was not taken for one alternative of the entry `wanted`."""
+
+    wanted: str
+    alternative: int
+    api: str
+    platform: str
+    device: str
+    reasons: tuple[str, ...]
+
+
+class ClenvError(Exception):
+    """The base of every error that clenv raises on purpose."""
+
+
+class ConfigError(ClenvError):
+    """A file is wrong, or was asked for something it does not declare. See `problems`."""
+
+    def __init__(self, *problems: Problem | str) -> None:
+        super().__init__(*problems)
+        self.problems = tuple(Problem(p) if isinstance(p, str) else p for p in problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class SelectionError(ClenvError):
+    """No device here fits the file. `rejections` says why each one lost."""
+
+    def __init__(self, message: str, rejections: Iterable[Rejection] = ()) -> None:
+        super().__init__(message)
+        self.rejections = tuple(rejections)
+
+
+class BuildError(ClenvError):
+    """A program did not compile, link or load. `log` is the compiler's whole output."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class LaunchError(ClenvError):
+    """A kernel's name, arguments or sizes, or the array of a transfer, are wrong."""
+
+
+class DriverError(ClenvError):
+    """A driver, or a package that reaches it, is missing or refused a call."""
+
+
+class StateError(ClenvError):
+    """The environment is closed, or belongs to the parent of this forked process."""
+
+
+def suggest(word: str, known: Iterable[str], what: str) -> str:
+    """Return a sentence that offers the nearest of `known`, or else lists them as `what`."""
+    by_folded = {name.casefold(): name for name in known}
+    near = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7)
+    if near:
+        return f"Did you mean {by_folded[near[0]]!r}?"
+    if not by_folded:
+        return f"There are no {what}."
+    return f"The {what} are: {abridge(by_folded.values())}."
+
+
+def abridge(names: Iterable[str], most: int = 40) -> str:
+    """Join names with commas, counting those past `most`."""
+    listed = list(names)
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
