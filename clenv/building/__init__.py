@@ -1,0 +1,1 @@
+"""Programs as frozen text: snapshots of their sources and headers."""

@@ -1,0 +1,58 @@
+"""Compilers' logs, retold in terms of the user's files."""
+
+from __future__ import annotations
+
+import re
+
+from clenv.building.directives import marker_name
+from clenv.building.flatten import DEFINES_NAME, Flat, define_lines
+from clenv.building.snapshot import Snapshot
+from clenv.errors import BuildError, Location
+
+_SHOWN_ERRORS = 10
+_SHOWN_LINES = 30
+_POSITION = re.compile(r"^((?:fatal )?error: |warning: )?(.+?):(\d+):(\d+):", re.MULTILINE)
+_ERROR = re.compile(r"\berror\b", re.IGNORECASE)
+
+
+def _texts(snapshot: Snapshot) -> dict[str, str]:
+    texts = {marker_name(name): file.text for name, file in snapshot.files.items()}
+    return {DEFINES_NAME: "\n".join(define_lines(snapshot)), **texts}
+
+
+def restore_positions(log: str, snapshot: Snapshot, flat: Flat) -> str:
+    """Correct a log whose positions are in the joined text, because #line was ignored."""
+    texts = _texts(snapshot)
+
+    def restore(match: re.Match[str]) -> str:
+        kind, name, line, column = match.groups()
+        if name in texts or name.endswith(".h") or not 0 < int(line) <= len(flat.origins):
+            return match[0]
+        name, line = flat.origins[int(line) - 1]
+        return f"{kind or ''}{marker_name(name)}:{line}:{column}:"
+
+    return _POSITION.sub(restore, log)
+
+
+def build_error(snapshot: Snapshot, target: str, log: str) -> BuildError:
+    """Summarise a failed build for `target`: each error with the line that caused it."""
+    texts = _texts(snapshot)
+    names = "|".join(map(re.escape, texts))
+    position = re.compile(rf"(?:^|(?<=: ))({names}):(\d+)(?::(\d+))?: ?")
+    errors = []
+    for line in dict.fromkeys(log.splitlines()):
+        match = position.search(line)
+        message = line[: match.start()] + line[match.end() :] if match else ""
+        if match and _ERROR.search(message.partition(":")[0]):
+            number, source = int(match[2]), texts[match[1]].split("\n")
+            text = source[number - 1] if 0 < number <= len(source) else ""
+            location = Location(match[1], number, int(match[3]) if match[3] else None, text)
+            errors.append(f"{location}: {message}{location._excerpt()}")
+    limit = _SHOWN_ERRORS if errors else _SHOWN_LINES
+    entries = errors or log.strip().splitlines() or ["The compiler gave no reason."]
+    lines = [f"program {snapshot.name!r} failed to build for {target}", *entries[:limit]]
+    if len(entries) > limit:
+        lines.append(f"... and {len(entries) - limit} more in the error's `log`.")
+    if re.search(r"file not found|(cannot|could not) open source file", log):
+        lines.append("Add the header's folder to 'include_dirs', or its text to 'headers'.")
+    return BuildError("\n".join(lines), log)

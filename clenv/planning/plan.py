@@ -1,0 +1,52 @@
+"""A config resolved against an inventory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from clenv.config.layout import Layout
+from clenv.config.values import Api
+from clenv.planning.facts import DeviceFacts
+from clenv.planning.inventory import Found
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """The device that one entry of `devices` takes, through which alternative."""
+
+    found: Found
+    alternative: int
+
+
+class Plan:
+    """Which device each name in a file stands for on one machine."""
+
+    def __init__(self, layout: Layout, choices: Mapping[str, Choice]) -> None:
+        self._layout = layout
+        self._choices = dict(choices)
+
+    @property
+    def devices(self) -> dict[str, DeviceFacts]:
+        """The facts of the device chosen for each entry of `devices`."""
+        return {name: choice.found.facts for name, choice in self._choices.items()}
+
+    @property
+    def apis(self) -> dict[str, Api]:
+        """The API that each context lands on."""
+        return {context.name: self._api(i) for i, context in enumerate(self._layout.contexts)}
+
+    def __repr__(self) -> str:
+        chosen = ", ".join(f"{name}={facts.name!r}" for name, facts in self.devices.items())
+        return f"<Plan {chosen}>"
+
+    def _found(self, context: int, device: int = 0) -> Found:
+        return self._choices[self._layout.contexts[context].devices[device]].found
+
+    def _api(self, context: int) -> Api:
+        return self._found(context).platform.api
+
+    def _platform_index(self, context: int) -> int:
+        name = self._layout.contexts[context].devices[0]
+        alternative = self._layout.devices[name].alternatives[self._choices[name].alternative]
+        return context if alternative.platform_index is None else alternative.platform_index
