@@ -1,0 +1,41 @@
+"""Describe an OpenCL or CUDA environment in YAML, and hand out small handles to it.
+
+The names exported here are the public API. The subpackages are private.
+"""
+
+from clenv.backends.kernel import Kernel
+from clenv.backends.signature import Parameter
+from clenv.errors import (
+    BuildError,
+    ClenvError,
+    ConfigError,
+    DriverError,
+    LaunchError,
+    SelectionError,
+    StateError,
+)
+from clenv.planning.facts import DeviceFacts
+from clenv.planning.plan import Plan
+from clenv.runtime.builder import EnvBuilder, load
+from clenv.runtime.env import Env
+from clenv.runtime.info import EnvInfo
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BuildError",
+    "ClenvError",
+    "ConfigError",
+    "DeviceFacts",
+    "DriverError",
+    "Env",
+    "EnvBuilder",
+    "EnvInfo",
+    "Kernel",
+    "LaunchError",
+    "Parameter",
+    "Plan",
+    "SelectionError",
+    "StateError",
+    "load",
+]

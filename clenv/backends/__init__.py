@@ -1,0 +1,1 @@
+"""The protocol that an API implements, and its OpenCL and CUDA implementations."""

@@ -1,0 +1,124 @@
+"""Device memory with a shape and a dtype."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from clenv.backends.cuda import dlpack
+from clenv.backends.cuda.driver import Owned, check, cu, current
+from clenv.backends.cuda.natives import Stream
+from clenv.backends.cuda.ordering import LEGACY_STREAM, order
+from clenv.errors import LaunchError
+
+
+class Array:
+    """A C-contiguous CUDA array that CuPy, torch and others can use without a copy.
+
+    It has no arithmetic. It keeps its memory and its context alive, even after `Env.close()`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_context",
+        "_device",
+        "_memory",
+        "_stream",
+        "dtype",
+        "ptr",
+        "shape",
+    )
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        context: Owned,
+        device: int,
+        stream: Stream,
+        memory: Owned | None = None,
+    ) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self._context = context
+        self._device = device
+        self._stream = stream
+        if memory is None and self.nbytes:
+            with current(context.raw):
+                raw = check(cu.cuMemAlloc(self.nbytes), f"allocate {dtype} of shape {shape}")
+            memory = Owned(raw, cu.cuMemFree, context)
+        self._memory = memory
+        self.ptr = int(memory.raw) if memory else 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no dimensions has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<CUDA array of {self.dtype} with shape {self.shape}>"
+
+    def __array__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("this array is on the GPU. Copy it with info.to_host(array)")
+
+    def view(self, dtype: DTypeLike) -> Array:
+        """Reinterpret the same memory, rescaling the last axis as numpy does."""
+        new = np.dtype(dtype)
+        shape = self.shape
+        if new.itemsize != self.dtype.itemsize:
+            row = shape[-1] * self.dtype.itemsize if shape else 0
+            if not shape or not new.itemsize or row % new.itemsize:
+                raise LaunchError(f"{self!r} cannot be viewed as {new}: its rows do not divide.")
+            shape = (*shape[:-1], row // new.itemsize)
+        return Array(shape, new, self._context, self._device, self._stream, self._memory)
+
+    def _pending_stream(self) -> int | None:
+        """Return the stream that may have work on this array. A closed one has none."""
+        return None if self._stream._lifetime.ended else int(self._stream) or LEGACY_STREAM
+
+    def _interface(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+            "data": (self.ptr, False),
+            "strides": None,
+        }
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {**self._interface(), "stream": self._pending_stream()}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("clenv shares arrays and does not copy them. Use info.to_host()")
+        pending = self._pending_stream()
+        if stream != -1 and pending is not None:
+            order(self._context.raw, first=pending, then=stream or LEGACY_STREAM)
+        return dlpack.export(self, self._interface(), self._device)

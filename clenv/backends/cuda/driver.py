@@ -1,0 +1,86 @@
+"""The driver API: its one status checker, and ownership of what it makes."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from clenv.backends.lifetime import forked_after_use
+from clenv.errors import DriverError
+
+__all__ = ["Owned", "check", "cu", "current", "failure"]
+
+_FAULTS = {
+    "ILLEGAL_ADDRESS",
+    "ILLEGAL_INSTRUCTION",
+    "MISALIGNED_ADDRESS",
+    "INVALID_ADDRESS_SPACE",
+    "INVALID_PC",
+    "HARDWARE_STACK_ERROR",
+    "LAUNCH_FAILED",
+    "LAUNCH_TIMEOUT",
+    "ASSERT",
+}
+
+
+def failure(status: Any, action: str) -> DriverError:
+    """Turn a status into an error that says what to do where that is known."""
+    name = status.name.removeprefix("CUDA_ERROR_")
+    text = (cu.cuGetErrorString(status)[1] or b"unknown error").decode()
+    message = f"CUDA could not {action}: {text} ({status.name})."
+    if name in _FAULTS:
+        message += (
+            " A kernel has faulted, and CUDA cannot recover: the process must restart."
+            " Run it under compute-sanitizer to find the kernel and the line."
+        )
+    elif name == "OUT_OF_MEMORY":
+        message += " Free device memory, or use smaller arrays."
+    return DriverError(message)
+
+
+def check(result: tuple[Any, ...], action: str) -> Any:
+    """Return a call's outputs (one bare, several as a tuple), or raise DriverError."""
+    if result[0]:
+        raise failure(result[0], action)
+    return result[1] if len(result) == 2 else result[1:]
+
+
+@contextmanager
+def current(context: Any) -> Iterator[None]:
+    """Make a CUcontext current, then leave the thread as it was."""
+    check(cu.cuCtxPushCurrent(context), "make its context current")
+    try:
+        yield
+    finally:
+        cu.cuCtxPopCurrent()
+
+
+class Owned:
+    """A driver object, destroyed on `release()` or with its last reference.
+
+    It keeps the context that it lives in alive until then.
+    """
+
+    __slots__ = ("__weakref__", "raw", "release")
+
+    def __init__(
+        self, raw: Any, destroy: Callable[[Any], object], context: Owned | None = None
+    ) -> None:
+        self.raw = raw
+        self.release = weakref.finalize(self, _destroy, destroy, raw, context)
+        self.release.atexit = False  # the driver cleans up after a process by itself
+
+
+def _destroy(destroy: Callable[[Any], object], raw: Any, context: Owned | None) -> None:
+    # Statuses are ignored: after a fault every call fails, and there is nothing more to do.
+    if forked_after_use():
+        return
+    if context is None:
+        destroy(raw)
+    elif not cu.cuCtxPushCurrent(context.raw)[0]:
+        destroy(raw)
+        cu.cuCtxPopCurrent()

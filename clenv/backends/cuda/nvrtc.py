@@ -1,0 +1,107 @@
+"""NVRTC itself: finding it and its headers, and one compilation. It needs no driver."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cuda.bindings
+from cuda import pathfinder
+from cuda.bindings import nvrtc
+
+from clenv.errors import DriverError
+
+BINDINGS_MAJOR = int(cuda.bindings.__version__.partition(".")[0])
+EXTRA = "pyclenv[cuda12]" if BINDINGS_MAJOR == 12 else "pyclenv[cuda]"
+
+
+@dataclass(frozen=True, slots=True)
+class Toolchain:
+    """NVRTC's version, and the architectures it targets (90 for sm_90)."""
+
+    version: tuple[int, int]
+    architectures: tuple[int, ...]
+
+    def cannot_target(self, capability: tuple[int, int]) -> str | None:
+        """Return why no cubin can be made for a GPU, with the remedy."""
+        architecture = capability[0] * 10 + capability[1]
+        if architecture in self.architectures:
+            return None
+        name = "NVRTC {}.{}".format(*self.version)
+        if architecture < min(self.architectures):
+            return f"{name} is too new for sm_{architecture}. Install the extra pyclenv[cuda12]."
+        return f"{name} does not know sm_{architecture}. Upgrade with the extra pyclenv[cuda]."
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """`image` is None if compilation failed. `lowered` maps name expressions to symbols."""
+
+    image: bytes | None
+    log: str
+    lowered: dict[str, str]
+
+
+@cache
+def toolchain() -> Toolchain:
+    """Load NVRTC, or raise DriverError with what to install."""
+    try:
+        _, major, minor = nvrtc.nvrtcVersion()
+        _, architectures = nvrtc.nvrtcGetSupportedArchs()
+    except RuntimeError:
+        raise DriverError(
+            f"NVRTC {BINDINGS_MAJOR}, the CUDA compiler, was not found. Install the extra {EXTRA}."
+        ) from None
+    return Toolchain((major, minor), tuple(architectures))
+
+
+@cache
+def header_folders() -> tuple[str, ...]:
+    """Return the folders of CUDA's own headers, such as cuda_fp16.h, from pip or a toolkit."""
+    folders = [pathfinder.find_nvidia_header_directory(name) for name in ("cudart", "cccl")]
+    # CUDA 12's wheels keep crt/, which mma.h needs, with nvcc.
+    if folders[0] and not Path(folders[0], "crt").is_dir():
+        folders.append(pathfinder.find_nvidia_header_directory("nvcc"))
+    return tuple(dict.fromkeys(filter(None, folders)))
+
+
+def run(
+    text: str, headers: Mapping[str, str], options: Sequence[str], expressions: Sequence[str]
+) -> Output:
+    """Compile a text to a cubin."""
+    texts, names = _encoded(list(headers.values())), _encoded(list(headers))
+    program = _check(nvrtc.nvrtcCreateProgram(text.encode(), b"<clenv>", len(names), texts, names))
+    try:
+        encoded = _encoded(expressions)
+        for expression in encoded:
+            _check(nvrtc.nvrtcAddNameExpression(program, expression))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), _encoded(options))
+        log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+        if status:
+            return Output(None, log or status.name, {})
+        lowered = {
+            e.decode(): _check(nvrtc.nvrtcGetLoweredName(program, e)).decode() for e in encoded
+        }
+        return Output(_fetch(program, "CUBIN"), log, lowered)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _encoded(texts: Sequence[str]) -> list[bytes]:
+    return [text.encode() for text in texts]
+
+
+def _fetch(program: Any, what: str) -> bytes:
+    data = bytearray(_check(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+    if data:
+        _check(getattr(nvrtc, f"nvrtcGet{what}")(program, data))
+    return bytes(data)
+
+
+def _check(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise DriverError(f"NVRTC failed with {result[0].name}. Reinstall the extra {EXTRA}.")
+    return result[-1]

@@ -1,0 +1,186 @@
+"""The parameters of OpenCL kernels, with typedefs and structs resolved by the compiler."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clenv.backends.opencl.compiler import (
+    ARG_INFO,
+    Compiled,
+    CompileFailure,
+    compile_text,
+    kernel_names,
+)
+from clenv.backends.signature import C_SCALARS, Parameter, ParameterKind, Signature
+
+_LANES = (1, 2, 3, 4, 8, 16)
+_BUILT_IN = {
+    f"{scalar}{lanes if lanes > 1 else ''}": (dtype, lanes)
+    for scalar, dtype in C_SCALARS.items()
+    for lanes in (_LANES if scalar != "bool" else (1,))
+}
+_SIZE_BYTES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class _Type:
+    dtype: str | None = None
+    lanes: int = 1
+    size: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Declared:
+    name: str
+    type_name: str
+    kind: ParameterKind
+
+    @property
+    def element(self) -> str:
+        name = self.type_name.removesuffix("*").strip().removeprefix("signed ")
+        return re.sub(r"^unsigned (?=\w)", "u", name)
+
+
+def _built_in(name: str) -> _Type:
+    dtype, lanes = _BUILT_IN[name]
+    return _Type(dtype, lanes, np.dtype(dtype).itemsize * (4 if lanes == 3 else lanes))
+
+
+class Signatures:
+    """Finds signatures on demand, since a named type costs a second compilation."""
+
+    def __init__(self, context: cl.Context, device: cl.Device, compiled: Compiled) -> None:
+        self._context = context
+        self._device = device
+        self._compiled = compiled
+        self._declared: dict[str, list[_Declared] | None] | None = None
+        self._types = {"void": _Type(), **{name: _built_in(name) for name in _BUILT_IN}}
+
+    def of(self, kernel: str) -> Signature | None:
+        """Return a kernel's parameters, or None if the driver cannot tell them."""
+        if self._declared is None:
+            self._declared = self._read_declarations()
+        declared = self._declared[kernel]
+        if declared is None:
+            return None
+        if self._unresolved(declared):
+            everything = [one for each in self._declared.values() for one in each or ()]
+            self._resolve(self._unresolved(everything))
+        return tuple(map(self._parameter, declared))
+
+    def _parameter(self, declared: _Declared) -> Parameter:
+        found = self._types.get(declared.element, _Type())
+        kind = "opaque" if declared.kind == "value" and found.size is None else declared.kind
+        return Parameter(
+            declared.name, declared.type_name, kind, found.dtype, found.lanes, found.size
+        )
+
+    def _unresolved(self, declared: Sequence[_Declared]) -> list[str]:
+        names = (one.element for one in declared if one.kind in ("value", "pointer"))
+        return sorted(set(names) - self._types.keys())
+
+    def _variant(self, text: str, *options: str) -> cl.Program:
+        # Warnings were given by the real build, and here -Werror must not make them matter.
+        kept = [option for option in self._compiled.options if option != "-Werror"]
+        return compile_text(self._context, [self._device], text, [*kept, "-w", *options])[0]
+
+    def _read_declarations(self) -> dict[str, list[_Declared] | None]:
+        program = self._compiled.program
+        names = kernel_names(program)
+        bare = [name for name in names if cl.Kernel(program, name).num_args == 0]
+        if not self._compiled.has_arg_info:
+            # Ask about a copy in which every kernel has a parameter.
+            macros = "".join(
+                f"#define {name}(clenv_void) {name}(int clenv_unused)\n" for name in bare
+            )
+            try:
+                program = self._variant(macros + self._compiled.text, ARG_INFO)
+            except CompileFailure:
+                return {name: [] if name in bare else None for name in names}
+        return {
+            name: [] if name in bare else _declarations(cl.Kernel(program, name)) for name in names
+        }
+
+    def _resolve(self, names: list[str]) -> None:
+        """Have the compiler spell each type's kind and size in kernels' attributes.
+
+        They can be read without running anything. A byte goes in each kernel, as a driver may
+        refuse to require a group of over 256.
+        """
+        probes = "".join(_probe_kernels(number, name) for number, name in enumerate(names))
+        try:
+            program = self._variant(self._compiled.text + probes)
+        except CompileFailure:
+            if len(names) == 1:  # an incomplete type has no size to check
+                self._types[names[0]] = _Type()
+            else:
+                self._resolve(names[: len(names) // 2])
+                self._resolve(names[len(names) // 2 :])
+            return
+        query: Any = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        for number, name in enumerate(names):
+            kernels = (cl.Kernel(program, f"clenv_{number}_{i}") for i in range(_SIZE_BYTES + 1))
+            kind, *size = (k.get_work_group_info(query, self._device)[0] - 1 for k in kernels)
+            if kind > 0:
+                self._types[name] = _built_in(list(_BUILT_IN)[kind - 1])
+            else:
+                self._types[name] = _Type(size=int.from_bytes(bytes(size), "little"))
+
+
+def _probe_kernels(number: int, name: str) -> str:
+    alias = f"clenv_type_{number}"
+    lines = [
+        f"typedef __typeof__({name}) {alias};",
+        "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif",
+        "#ifdef cl_khr_fp16\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n#endif",
+        f"enum {{ {alias}_kind = 0",
+    ]
+    for code, built_in in enumerate(_BUILT_IN, start=1):
+        test = f"+ {code} * __builtin_types_compatible_p({alias}, {built_in})"
+        extension = {"half": "fp16", "double": "fp64"}.get(built_in.rstrip("0123456789"))
+        if extension and built_in != "half":
+            test = f"#ifdef cl_khr_{extension}\n{test}\n#endif"
+        # Where a macro renames a built-in type, the new name's own test speaks for it.
+        lines.append(f"#ifndef {built_in}\n{test}\n#endif")
+    # To C, plain char is not signed char. Its code is 1.
+    lines.append(f"+ __builtin_types_compatible_p({alias}, signed char) }};")
+    values = [f"{alias}_kind", *(f"(sizeof({alias}) >> {8 * i} & 255)" for i in range(_SIZE_BYTES))]
+    lines += (
+        f"__kernel __attribute__((reqd_work_group_size({value} + 1, 1, 1))) "
+        f"void clenv_{number}_{i}(int clenv_unused) {{}}"
+        for i, value in enumerate(values)
+    )
+    return "\n".join(lines) + "\n"
+
+
+def _declarations(kernel: cl.Kernel) -> list[_Declared] | None:
+    info, space = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
+    declared = []
+    for index in range(kernel.num_args):
+        try:
+            name, type_name, address = (
+                kernel.get_arg_info(index, query)
+                for query in (info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER)
+            )
+            access = kernel.get_arg_info(index, info.ACCESS_QUALIFIER)
+        except cl.Error:
+            return None
+        kind: ParameterKind
+        if str(type_name).endswith("*"):
+            kind = "local" if address == space.LOCAL else "pointer"
+        elif type_name == "sampler_t":
+            kind = "sampler"
+        elif re.fullmatch(r"image\dd\w*_t", str(type_name)):
+            kind = "image"
+        elif address == space.PRIVATE and access == cl.kernel_arg_access_qualifier.NONE:
+            kind = "opaque" if type_name == "queue_t" else "value"
+        else:
+            kind = "opaque"
+        declared.append(_Declared(str(name), str(type_name), kind))
+    return declared

@@ -1,0 +1,44 @@
+"""A kernel's parameters, as its compiler sees them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+ParameterKind = Literal["value", "pointer", "local", "image", "sampler", "opaque"]
+
+C_SCALARS = {
+    "char": "int8",
+    "uchar": "uint8",
+    "short": "int16",
+    "ushort": "uint16",
+    "int": "int32",
+    "uint": "uint32",
+    "long": "int64",
+    "ulong": "uint64",
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "bool": "bool",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """One parameter. For a pointer, `dtype`, `lanes` and `size` describe what it points at."""
+
+    name: str | None
+    """None where a CUDA kernel's declaration is hidden by macros."""
+    type_name: str
+    kind: ParameterKind
+    dtype: str | None = None
+    """numpy's name for the scalar, or for a vector's lane. None for a struct or void."""
+    lanes: int = 1
+    size: int | None = None
+    """Bytes, with padding. None for void and for types of unknown size."""
+
+    def __str__(self) -> str:
+        return f"{self.type_name} {self.name or ''}".rstrip()
+
+
+Signature = tuple[Parameter, ...]

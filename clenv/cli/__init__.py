@@ -1,0 +1,42 @@
+"""The `clenv` command."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+import clenv
+from clenv.cli import check, devices
+from clenv.cli.terminal import reporting_errors
+
+app = typer.Typer(
+    help="Set up OpenCL and CUDA from a YAML file.",
+    epilog="Exit status: 0 fine, 1 this machine cannot provide it, 2 bad file or usage.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (check.check, check.validate, devices.devices):
+    app.command()(reporting_errors(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"clenv {clenv.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Hold the options that come before a command."""
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="clenv")

@@ -1,0 +1,84 @@
+"""`clenv check` and `clenv validate`: does a file work, with a driver and without?"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from clenv.cli.options import File, Json, chosen_file
+from clenv.cli.terminal import build_progress, print_json, print_table, say
+from clenv.runtime.builder import EnvBuilder
+from clenv.runtime.env import Env
+from clenv.runtime.info import EnvInfo
+
+
+def validate(file: File = None, as_json: Json = False) -> None:
+    """Check a file and that its sources exist, with no driver."""
+    path = chosen_file(file)
+    layout = EnvBuilder.from_file(path)._recipe.config.layout
+    names = {
+        "devices": list(layout.devices),
+        "contexts": [context.name for context in layout.contexts],
+        "queues": [queue.name for context in layout.contexts for queue in context.queues],
+        "programs": [program.name for program in layout.programs],
+        "handles": list(layout.handles),
+    }
+    if as_json:
+        print_json({"file": str(path), "valid": True, **names})
+    else:
+        counts = (f"{len(v)} {k.removesuffix('s') if len(v) == 1 else k}" for k, v in names.items())
+        say(f"{path} is valid: {', '.join(counts)}.", "green")
+
+
+def check(file: File = None, as_json: Json = False) -> None:
+    """Build an environment, and show each handle with its indices, device and kernels."""
+    path = chosen_file(file)
+    recipe = EnvBuilder.from_file(path)._recipe
+    with build_progress(len(recipe.snapshots)) as progress:
+        env = Env(recipe, progress)
+    with env:
+        infos = {name: env.info(name) for name in env.handle_names} or {"(default)": env.info()}
+        handles = {name: _describe(info) for name, info in infos.items()}
+        programs = {}
+        for index, program in enumerate(recipe.config.layout.programs):
+            info = env.info_at(program=index)
+            programs[program.name] = {"kernels": info.kernel_names, "log": info.build_log}
+    if as_json:
+        print_json({"file": str(path), "handles": handles, "programs": programs})
+        return
+    print_table(
+        ("Handle", "Platform", "Device", "Context", "Queues", "Program", "Runs on", "Kernels"),
+        (
+            (
+                name,
+                handle["platform_index"],
+                handle["device_index"],
+                handle["context_index"],
+                ", ".join(map(str, handle["queue_indices"])),
+                handle["program_index"],
+                f"{handle['device']} ({handle['api']})",
+                ", ".join(handle["kernels"]) or None,
+            )
+            for name, handle in handles.items()
+        ),
+    )
+    shown = {handle["program_index"] for handle in handles.values()}
+    for index, (name, built) in enumerate(programs.items()):
+        if index not in shown:
+            kernels = ", ".join(built["kernels"]) or "none"
+            say(f"Program {index}, {name}, is in no handle. Kernels: {kernels}")
+        if built["log"]:
+            say(f"Compiler's log for {name}:\n{built['log']}", "yellow")
+    say(f"{path} builds on this machine.", "green")
+
+
+def _describe(info: EnvInfo) -> dict[str, Any]:
+    return {
+        "platform_index": info.platform_index,
+        "device_index": info.device_index,
+        "context_index": info.context_index,
+        "queue_indices": info.queue_indices,
+        "program_index": info.program_index,
+        "api": info.api,
+        "device": info.facts.name,
+        "kernels": info.kernel_names,
+    }

@@ -1,0 +1,62 @@
+"""`clenv devices`: what this machine has."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from clenv.backends.discovery import discover
+from clenv.cli.options import Json
+from clenv.cli.terminal import print_json, print_table, say
+from clenv.planning.inventory import Found
+from clenv.planning.ranking import device_class
+
+
+def devices(
+    everything: Annotated[bool, typer.Option("--all", help="Show every fact.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List this machine's devices. With --json, print an inventory with every fact."""
+    machine = discover()
+    found = list(machine.inventory.found())
+    if as_json:
+        print_json(machine.inventory.data())
+    elif everything:
+        for device in found:
+            facts = device.facts.model_dump(mode="json")
+            attributes = facts.pop("cuda_attributes") or {}
+            facts |= {f"cuda_attributes.{name}": value for name, value in attributes.items()}
+            rows = ((name, _fact(value)) for name, value in facts.items())
+            print_table(("Fact", "Value"), rows, f"{device.facts.name} ({device.platform.api})")
+            say("")
+    elif found:
+        headings = ("Platform", "API", "Device", "Kind", "Units", "Memory", "Driver", "PCI")
+        print_table(headings, map(_summary, found))
+    for platform in machine.inventory.platforms:
+        if not platform.devices:
+            say(f"The platform {platform.name} has no device.", "dim", stderr=True)
+    for note in machine.notes:
+        say(note, "dim", stderr=True)
+    if not found:
+        raise typer.Exit(1)
+
+
+def _fact(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(str, value)) or "none"
+    return "unknown" if value is None else str(value)
+
+
+def _summary(device: Found) -> tuple[object, ...]:
+    facts = device.facts
+    return (
+        f"{device.platform_position} {device.platform.name}",
+        device.platform.api,
+        f"{facts.board_name} ({facts.name})" if facts.board_name else facts.name,
+        device_class(device),
+        facts.max_compute_units,
+        facts.global_mem_size and f"{facts.global_mem_size / 2**30:.1f} GiB",
+        facts.driver_version,
+        facts.pci,
+    )

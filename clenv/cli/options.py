@@ -1,0 +1,30 @@
+"""Arguments that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clenv.config.loader import DEFAULT_FILE, find_file
+from clenv.errors import ConfigError
+
+File = Annotated[
+    Path | None,
+    typer.Argument(
+        help=f"The environment. Left out: CLENV_FILE, or the nearest {DEFAULT_FILE}.",
+        metavar="FILE",
+        show_default=False,
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def chosen_file(file: Path | None) -> Path:
+    """Return the file that was named, or the one that `clenv.load()` would find."""
+    if (file := file or find_file()) is None:
+        raise ConfigError(
+            f"there is no {DEFAULT_FILE} here or above. Name a file, or set CLENV_FILE."
+        )
+    return file

@@ -1,0 +1,102 @@
+"""Output for people and for programs. Users' text is never read as markup."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from clenv.errors import BuildError, ClenvError, ConfigError, SelectionError
+
+_PIPE_WIDTH = 200
+
+
+def console(stderr: bool = False) -> Console:
+    """Return a console that does not fold lines for a pipe as if it were a narrow terminal."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _PIPE_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def plain(value: object) -> str:
+    """Return text with no character that a terminal would act on."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in str(value))
+
+
+def say(message: object, style: str = "", stderr: bool = False) -> None:
+    """Print a message without wrapping it."""
+    console(stderr).print(Text(plain(message), style), soft_wrap=True)
+
+
+def print_json(data: object) -> None:
+    typer.echo(json.dumps(data, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """Print rows, folding long cells so that nothing is cut off."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else plain(cell)) for cell in row))
+    if title:
+        say(title, "bold")
+    console().print(table)
+
+
+@contextmanager
+def build_progress(total: int) -> Iterator[Callable[[str], None]]:
+    """Show a bar on a terminal's stderr. Yields the function to call as each program starts."""
+    screen = console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    bar = Progress(
+        *columns,
+        TimeElapsedColumn(),
+        console=screen,
+        transient=True,
+        disable=not screen.is_terminal,
+    )
+    task = bar.add_task("Opening devices", total=total or None)
+    started = iter(range(total))
+    with bar:
+        yield lambda name: bar.update(
+            task, description=f"Building {plain(name)}", completed=next(started), refresh=True
+        )
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command's expected failures a message and an exit status, and no traceback."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except ClenvError as error:
+            if arguments.get("as_json"):
+                print_json({"error": _error_data(error)})
+            say(error, stderr=True)
+            raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+
+    return run
+
+
+def _error_data(error: ClenvError) -> dict[str, Any]:
+    data: dict[str, Any] = {"type": type(error).__name__, "message": str(error)}
+    if isinstance(error, ConfigError):
+        data["problems"] = [dataclasses.asdict(problem) for problem in error.problems]
+    elif isinstance(error, SelectionError):
+        data["rejections"] = [dataclasses.asdict(rejection) for rejection in error.rejections]
+    elif isinstance(error, BuildError):
+        data["log"] = error.log
+    return data

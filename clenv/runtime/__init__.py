@@ -1,0 +1,1 @@
+"""Open environments, and the handles to them."""
