@@ -1,0 +1,42 @@
+// An image is a flat array of floats: row after row, with its channels interleaved.
+
+// The mean over a window along one axis, cut off at the edges. The axis has `length` samples,
+// `stride` floats apart.
+__kernel void box_mean(__global const float *image, __global float *mean, int count,
+                       int stride, int length, int radius)
+{
+    const int i = get_global_id(0);
+    if (i >= count) return;
+    const int at = i / stride % length;
+    const int first = max(at - radius, 0), last = min(at + radius, length - 1);
+    float sum = 0.0f;
+    for (int k = first; k <= last; ++k) sum += image[i + (k - at) * stride];
+    mean[i] = sum / (last - first + 1);
+}
+
+__kernel void multiply(__global const float *x, __global const float *y,
+                       __global float *product, int count)
+{
+    const int i = get_global_id(0);
+    if (i < count) product[i] = x[i] * y[i];
+}
+
+// The line a * guide + b that best fits the image in each window.
+__kernel void fit_line(__global const float *mean_g, __global const float *mean_gg,
+                       __global const float *mean_p, __global const float *mean_gp,
+                       __global float *a, __global float *b, float epsilon, int count)
+{
+    const int i = get_global_id(0);
+    if (i >= count) return;
+    const float variance = mean_gg[i] - mean_g[i] * mean_g[i];
+    const float covariance = mean_gp[i] - mean_g[i] * mean_p[i];
+    a[i] = covariance / (variance + epsilon);
+    b[i] = mean_p[i] - a[i] * mean_g[i];
+}
+
+__kernel void apply_line(__global const float *a, __global const float *b,
+                         __global const float *guide, __global float *result, int count)
+{
+    const int i = get_global_id(0);
+    if (i < count) result[i] = a[i] * guide[i] + b[i];
+}
