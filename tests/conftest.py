@@ -1,0 +1,47 @@
+import os
+
+# Two PoCL devices, so that contexts over several devices run on any machine.
+os.environ.setdefault("POCL_DEVICES", "pthread basic")
+for _name in ("CLENV_FILE", "CLENV_DEVICE", "CLENV_PROFILE", "PYOPENCL_CTX"):
+    os.environ.pop(_name, None)
+
+import textwrap  # noqa: E402
+
+import pytest  # noqa: E402
+
+from tests.support import NEEDS, REQUIRED, targets  # noqa: E402
+
+FIXTURE_APIS = {"target": None, "opencl": "opencl", "cuda": "cuda"}
+
+
+def pytest_sessionstart():
+    if unknown := REQUIRED - NEEDS.keys():
+        raise pytest.UsageError(f"CLENV_TEST_REQUIRE takes {', '.join(NEEDS)}, not {unknown}")
+    if missing := sorted(name for name in REQUIRED if not NEEDS[name]()):
+        raise pytest.UsageError(f"CLENV_TEST_REQUIRE: this machine lacks {', '.join(missing)}")
+
+
+def pytest_report_header():
+    return [f"device: {target} on {target.version}" for target in targets()]
+
+
+def pytest_generate_tests(metafunc):
+    for name, api in FIXTURE_APIS.items():
+        if name in metafunc.fixturenames:
+            absent = pytest.param(None, marks=pytest.mark.skip(f"needs {api or 'a device'}"))
+            metafunc.parametrize(name, targets(api) or [absent], ids=str, scope="module")
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Write files into a fresh working directory."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        data = content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        path.write_bytes(data)
+        return path
+
+    return write

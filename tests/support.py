@@ -1,0 +1,141 @@
+"""What the tests run on, and short ways to describe environments and machines."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import textwrap
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from clenv import DeviceFacts, EnvBuilder
+from clenv.backends.discovery import discover
+
+ROOT = Path(__file__).parent.parent
+REQUIRED = set(filter(None, os.environ.get("CLENV_TEST_REQUIRE", "").replace(" ", "").split(",")))
+
+# Lets one source serve both APIs.
+PORTABLE = """
+#ifdef __OPENCL_VERSION__
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define GLOBAL __global
+#define ID(axis) ((int)get_global_id(axis))
+#define GROUP_SIZE(axis) ((int)get_local_size(axis))
+#define COUNT(p) atomic_inc(p)
+typedef long i64;
+typedef ulong u64;
+#else
+#define PICK(v, axis) (axis == 0 ? v.x : axis == 1 ? v.y : v.z)
+#define GLOBAL
+#define ID(axis) ((int)(PICK(blockIdx, axis) * PICK(blockDim, axis) + PICK(threadIdx, axis)))
+#define GROUP_SIZE(axis) ((int)PICK(blockDim, axis))
+#define COUNT(p) atomicAdd(p, 1)
+typedef long long i64;
+typedef unsigned long long u64;
+#endif
+"""
+
+
+def portable(source):
+    """Return a program's keys for source that is written with the PORTABLE macros."""
+    text = '#include "portable.h"\n' + textwrap.dedent(source)
+    return {
+        "headers": {"portable.h": PORTABLE},
+        "opencl": {"source": text.replace("KERNEL ", "__kernel void ")},
+        "cuda": {"source": text.replace("KERNEL ", "__global__ void ")},
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One real device, and the config that reaches it."""
+
+    api: str
+    platform: str
+    version: str
+    facts: DeviceFacts
+    pick: int
+
+    def __str__(self):
+        return f"{self.api}-{self.facts.name}-{self.pick}".replace(" ", "_")
+
+    @property
+    def suffix(self):
+        return ".cl" if self.api == "opencl" else ".cu"
+
+    @property
+    def sections(self):
+        return {
+            "platforms": {
+                "main": {"api": self.api, "name": self.platform, "version": self.version}
+            },
+            "devices": {"worker": {"name": self.facts.name, "pick": self.pick}},
+        }
+
+    def builder(self, base_dir=None, **sections):
+        return EnvBuilder.from_dict({**self.sections, **sections}, base_dir)
+
+    def build(self, base_dir=None, **sections):
+        return self.builder(base_dir, **sections).build()
+
+
+@cache
+def targets(api=None):
+    seen = Counter()
+    found = []
+    for one in discover().inventory.found():
+        key = (one.platform.api, one.platform.name, one.platform.version)
+        if one.facts.available and one.facts.compiler_available and api in (None, key[0]):
+            found.append(Target(*key, one.facts, seen[*key, one.facts.name]))
+            seen[*key, one.facts.name] += 1
+    return found
+
+
+def _has_nvrtc():
+    try:
+        from clenv.backends.cuda import nvrtc
+
+        return bool(nvrtc.toolchain())
+    except Exception:
+        return False
+
+
+NEEDS = {
+    "opencl": lambda: targets("opencl"),
+    "cuda": lambda: targets("cuda"),
+    "nvidia-opencl": lambda: any("NVIDIA" in t.platform for t in targets("opencl")),
+    "oclgrind": lambda: any(t.platform == "Oclgrind" for t in targets("opencl")),
+    "nvrtc": _has_nvrtc,
+    "published": lambda: all(map(importlib.util.find_spec, ("silx", "nabu"))),
+}
+
+
+def need(what):
+    """Skip a test that lacks `what`. The run fails at its start if that was required."""
+    if not NEEDS[what]():
+        pytest.skip(f"needs {what}")
+
+
+def run(*command, cwd=None, env=None, timeout=300):
+    """Run a process, with `env` laid over this one's variables. None unsets one."""
+    variables = {**os.environ, **(env or {})}
+    return subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env={name: str(value) for name, value in variables.items() if value is not None},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+
+
+def python(code, *arguments, **options):
+    """Run code in a new interpreter, and return what it printed. It must succeed."""
+    result = run(sys.executable, "-c", textwrap.dedent(code), *arguments, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
