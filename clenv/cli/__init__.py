@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from typing import Annotated
 
 import typer
 
 import clenv
-from clenv.cli import check, devices
+from clenv.cli import commands
 from clenv.cli.terminal import reporting_errors
 
 app = typer.Typer(
@@ -18,8 +20,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (check.check, check.validate, devices.devices):
-    app.command()(reporting_errors(command))
+for _, name, _ in pkgutil.iter_modules(commands.__path__):
+    module = importlib.import_module(f"{commands.__name__}.{name}")
+    app.command(name)(reporting_errors(getattr(module, name)))
 
 
 def _show_version(asked: bool) -> None:

@@ -28,7 +28,7 @@ def test_the_output_is_a_cubin_with_an_empty_log():
 
 
 @pytest.mark.parametrize(
-    "options", [[], ["--std=c++11", "-DA=1", "-Dkind=2"], ["--std=c++20", "-default-device"]]
+    "options", [[], ["--std=c++11", "-DA=1", "-Dbare=2"], ["--std=c++20", "-default-device"]]
 )
 def test_c_and_cpp_kernels_are_found_with_their_signatures(options):
     source = """

@@ -1,4 +1,4 @@
-"""`clenv check` and `clenv validate`: does a file work, with a driver and without?"""
+"""`clenv check`: does a file build on this machine?"""
 
 from __future__ import annotations
 
@@ -9,24 +9,6 @@ from clenv.cli.terminal import build_progress, print_json, print_table, say
 from clenv.runtime.builder import EnvBuilder
 from clenv.runtime.env import Env
 from clenv.runtime.info import EnvInfo
-
-
-def validate(file: File = None, as_json: Json = False) -> None:
-    """Check a file and that its sources exist, with no driver."""
-    path = chosen_file(file)
-    layout = EnvBuilder.from_file(path)._recipe.config.layout
-    names = {
-        "devices": list(layout.devices),
-        "contexts": [context.name for context in layout.contexts],
-        "queues": [queue.name for context in layout.contexts for queue in context.queues],
-        "programs": [program.name for program in layout.programs],
-        "handles": list(layout.handles),
-    }
-    if as_json:
-        print_json({"file": str(path), "valid": True, **names})
-    else:
-        counts = (f"{len(v)} {k.removesuffix('s') if len(v) == 1 else k}" for k, v in names.items())
-        say(f"{path} is valid: {', '.join(counts)}.", "green")
 
 
 def check(file: File = None, as_json: Json = False) -> None:

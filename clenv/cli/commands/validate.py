@@ -1,0 +1,25 @@
+"""`clenv validate`: is a file right, as far as can be told with no driver?"""
+
+from __future__ import annotations
+
+from clenv.cli.options import File, Json, chosen_file
+from clenv.cli.terminal import print_json, say
+from clenv.runtime.builder import EnvBuilder
+
+
+def validate(file: File = None, as_json: Json = False) -> None:
+    """Check a file and that its sources exist, with no driver."""
+    path = chosen_file(file)
+    layout = EnvBuilder.from_file(path)._recipe.config.layout
+    names = {
+        "devices": list(layout.devices),
+        "contexts": [context.name for context in layout.contexts],
+        "queues": [queue.name for context in layout.contexts for queue in context.queues],
+        "programs": [program.name for program in layout.programs],
+        "handles": list(layout.handles),
+    }
+    if as_json:
+        print_json({"file": str(path), "valid": True, **names})
+    else:
+        counts = (f"{len(v)} {k.removesuffix('s') if len(v) == 1 else k}" for k, v in names.items())
+        say(f"{path} is valid: {', '.join(counts)}.", "green")
