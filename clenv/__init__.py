@@ -5,6 +5,7 @@ The names exported here are the public API. The subpackages are private.
 
 from clenv.backends.kernel import Kernel
 from clenv.backends.signature import Parameter
+from clenv.config.cuda import JitOptions
 from clenv.errors import (
     BuildError,
     ClenvError,
@@ -31,6 +32,7 @@ __all__ = [
     "Env",
     "EnvBuilder",
     "EnvInfo",
+    "JitOptions",
     "Kernel",
     "LaunchError",
     "Parameter",

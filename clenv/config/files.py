@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 PACKAGE_SCHEME = "pkg://"
+INLINE_SCHEME = "base64:"
 UNDECODABLE = "\ufffd"
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.

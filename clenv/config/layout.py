@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from clenv.config.models import Context, Queue
-from clenv.config.programs import Unit
+from clenv.config.programs import Linked
 from clenv.config.selectors import Platform, Selector
 from clenv.config.values import Api
 
@@ -21,11 +21,16 @@ class Alternative:
 
 @dataclass(frozen=True, slots=True)
 class DeviceEntry:
-    """An entry of `devices`. `barred` gives the reason for each API that it cannot use."""
+    """An entry of `devices`.
+
+    `barred` gives the reason for each API that it cannot use, and `compiles` names a program
+    that needs a compiler, for each API that has one.
+    """
 
     name: str
     alternatives: tuple[Alternative, ...]
     barred: dict[Api, str]
+    compiles: dict[Api, str]
 
     def apis(self, alternative: Alternative) -> list[Api]:
         """Return the APIs open to one alternative, preferred first."""
@@ -58,7 +63,7 @@ class ProgramEntry:
 
     name: str
     context: int
-    units: dict[Api, Unit]
+    units: dict[Api, Linked]
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from clenv.config.base import Model
+from clenv.config.cuda import CudaContext
 from clenv.config.programs import Program
 from clenv.config.selectors import Platform, Selector
 from clenv.config.values import (
@@ -41,6 +42,8 @@ class Context(Model):
 
     devices: OneOrMore[Annotated[str, reference("devices")]] = ()
     """Entries of `devices`. Their order gives the device indices."""
+    cuda: CudaContext = Field(default_factory=CudaContext)
+    """Applies when the context lands on CUDA."""
 
 
 class OpenCLQueue(Model):

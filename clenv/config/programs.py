@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from clenv.config.base import Model
+from clenv.config.cuda import JitOptions
+from clenv.config.files import INLINE_SCHEME
 from clenv.config.values import (
     APIS,
     C_LITERAL,
     Api,
+    BinaryPath,
     Code,
     Define,
     FilePath,
+    Flag,
     FolderPath,
     KernelName,
     MacroName,
@@ -25,11 +30,12 @@ from clenv.config.values import (
     reference,
 )
 
-CODE_KEYS = ("sources", "source")
+CODE_KEYS = ("sources", "source", "binary")
+_INHERITED = ("defines", "include_dirs", "headers", "options")
 
 _SUFFIXES: dict[str, Api] = {
-    **dict.fromkeys((".cl", ".clh", ".ocl", ".clcpp"), "opencl"),
-    **dict.fromkeys((".cu", ".cuh"), "cuda"),
+    **dict.fromkeys((".cl", ".clh", ".ocl", ".clcpp", ".spv"), "opencl"),
+    **dict.fromkeys((".cu", ".cuh", ".ptx", ".cubin", ".fatbin", ".ltoir"), "cuda"),
 }
 _NOT_CODE = re.compile(rf"//[^\n]*|/\*.*?(?:\*/|\Z)|{C_LITERAL}", re.DOTALL)
 # In CUDA `kernel` is a popular function name, so the bare word is not enough.
@@ -43,6 +49,8 @@ class Unit(Model):
     """Source files, joined in order: paths, or `pkg://PACKAGE/path`."""
     source: Code | None = None
     """Source text, in place of `sources`."""
+    binary: BinaryPath | None = None
+    """Compiled code, in place of source: SPIR-V, a device binary, PTX, a cubin or a fatbin."""
     defines: dict[MacroName, Define] = Field(default_factory=dict)
     """Macros, as typed. `true` and `false` are 1 and 0, no value is 1, and `""` is empty."""
     include_dirs: Many[FolderPath] = ()
@@ -58,46 +66,84 @@ class Unit(Model):
         """Return which of the ways to give code are used."""
         return [key for key in CODE_KEYS if getattr(self, key) not in (None, ())]
 
+    def code_by_api(self, otherwise: Iterable[Api]) -> dict[Api, dict[str, Any]]:
+        """Share this unit's code out. Code that does not tell its API serves `otherwise`."""
+        if self.source is not None:
+            return {api: {"source": self.source} for api in _apis_of(self.source) or otherwise}
+        if self.binary is not None:
+            told = _api_of_file(self.binary)
+            return {api: {"binary": self.binary} for api in ([told] if told else otherwise)}
+        suffixes = [(path, _api_of_file(path)) for path in self.sources]
+        return {
+            api: {"sources": tuple(path for path, its in suffixes if its in (api, None))}
+            for api in {its for _, its in suffixes if its} or (otherwise if suffixes else ())
+        }
 
-class Program(Unit):
+    def laid_over(self, base: dict[str, Any]) -> dict[str, Any]:
+        """Return `base` with this unit's keys, apart from its code, merged in."""
+        keys = dict(base)
+        for key in self.model_fields_set.difference(CODE_KEYS):
+            value = getattr(self, key)
+            keys[key] = keys.get(key, {}) | value if isinstance(value, dict) else value
+        return keys
+
+
+class Linked(Unit):
+    """A unit, with the others that are linked to it."""
+
+    link: Many[Unit] = ()
+    """Further units to link in. They inherit defines, include_dirs, headers and options."""
+
+
+class CudaLinked(Linked):
+    """A program's keys for CUDA."""
+
+    jit: JitOptions = Field(default_factory=JitOptions)
+    """Options for code generation and loading."""
+    lto: Flag = False
+    """Optimise across units when linking."""
+    device_runtime: Flag = False
+    """Link the device runtime, which kernels need to launch kernels."""
+
+
+class Program(Linked):
     """A program, with code for one API or both."""
 
     context: Annotated[str, reference("contexts")] | None = None
     """The context to build it in."""
-    opencl: Unit | None = None
+    opencl: Linked | None = None
     """Keys for OpenCL, merged over the common ones."""
-    cuda: Unit | None = None
+    cuda: CudaLinked | None = None
     """Keys for CUDA, merged over the common ones."""
 
-    def units(self) -> dict[Api, Unit]:
+    def units(self) -> dict[Api, Linked]:
         """Return the merged keys for each API that has code."""
-        common = self._common_code()
-        units: dict[Api, Unit] = {}
+        common = self.code_by_api([api for api in APIS if getattr(self, api) is not None])
+        base = {key: getattr(self, key) for key in Linked.model_fields if key not in CODE_KEYS}
+        units: dict[Api, Linked] = {}
         for api in APIS:
-            block: Unit = getattr(self, api) or Unit()
-            if not block.code_keys() and api not in common:
-                continue
-            keys = {key: getattr(self, key) for key in Unit.model_fields if key not in CODE_KEYS}
-            if not block.code_keys():
-                keys |= common[api]
-            for key in block.model_fields_set.difference(() if block.code_keys() else CODE_KEYS):
-                value = getattr(block, key)
-                keys[key] = keys[key] | value if isinstance(value, dict) else value
-            units[api] = type(block).model_construct(**keys)
+            model = CudaLinked if api == "cuda" else Linked
+            block: Linked = getattr(self, api) or model.model_construct()
+            code = {key: getattr(block, key) for key in block.code_keys()} or common.get(api)
+            if code:
+                keys = block.laid_over(base) | code
+                keys["link"] = tuple(_link_units(keys, api, "link" in block.model_fields_set))
+                units[api] = model.model_construct(**keys)
         return units
 
-    def _common_code(self) -> dict[Api, dict[str, Any]]:
-        # Code that does not tell its API serves each API that has a block.
-        with_block = [api for api in APIS if getattr(self, api) is not None]
-        if self.source is not None:
-            return {api: {"source": self.source} for api in _apis_of(self.source) or with_block}
-        if not self.sources:
-            return {}
-        told = [(path, _SUFFIXES.get(PurePosixPath(path).suffix.lower())) for path in self.sources]
-        return {
-            api: {"sources": tuple(path for path, its in told if its in (api, None))}
-            for api in {its for _, its in told if its} or with_block
-        }
+
+def _link_units(keys: dict[str, Any], api: Api, in_block: bool) -> Iterator[Unit]:
+    inherited = {key: keys[key] for key in _INHERITED}
+    for unit in keys["link"]:
+        own = {key: getattr(unit, key) for key in unit.code_keys()}
+        if code := own if in_block else unit.code_by_api([api]).get(api):
+            yield Unit.model_construct(**unit.laid_over(inherited), **code)
+
+
+def _api_of_file(path: str) -> Api | None:
+    if path.startswith(INLINE_SCHEME):
+        return None
+    return _SUFFIXES.get(PurePosixPath(path).suffix.lower())
 
 
 def _apis_of(source: str) -> list[Api]:

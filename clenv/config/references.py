@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from clenv.config.conflicts import check_code, primary_conflicts
 from clenv.config.layout import (
     Alternative,
     ContextEntry,
@@ -14,7 +15,7 @@ from clenv.config.layout import (
     QueueEntry,
 )
 from clenv.config.models import Context, Document, Handle, Queue
-from clenv.config.programs import Program, Unit
+from clenv.config.programs import Program
 from clenv.config.selectors import Platform, Selector
 from clenv.config.tree import KeyPath, Node
 from clenv.config.validation import report
@@ -85,6 +86,10 @@ class _Resolver:
             raise report(self._problems)
         for context in contexts:
             self._check_one_platform(context, devices)
+        for name, device in devices.items():
+            if "cuda" not in device.barred:
+                sharing = [context for context in contexts if context.devices == (name,)]
+                self._problems += primary_conflicts(sharing, self._tree)
         handles = {
             name: self._handle(("handles", name), handle, contexts, programs)
             for name, handle in self._document.handles.items()
@@ -140,6 +145,7 @@ class _Resolver:
         self, name: str, contexts: Sequence[ContextEntry], programs: Sequence[ProgramEntry]
     ) -> DeviceEntry:
         barred: dict[Api, str] = {}
+        compiles: dict[Api, str] = {}
         for context in (context for context in contexts if name in context.devices):
             if len(context.devices) > 1:
                 reason = f"context {context.name!r} has several devices, which needs OpenCL"
@@ -147,11 +153,14 @@ class _Resolver:
             for program in (programs[index] for index in context.programs):
                 for api in (api for api in APIS if api not in program.units):
                     barred.setdefault(api, f"program {program.name!r} has no {api} code")
+                for api, unit in program.units.items():
+                    if any(part.binary is None for part in (unit, *unit.link)):
+                        compiles.setdefault(api, program.name)
         alternatives = tuple(
             self._alternative(("devices", name, index), selector)
             for index, selector in enumerate(self._selectors[name])
         )
-        entry = DeviceEntry(name, alternatives, barred)
+        entry = DeviceEntry(name, alternatives, barred, compiles)
         if not any(map(entry.apis, alternatives)):
             allowed = [api for api in APIS if any(api in a.platform.api for a in alternatives)]
             section = "devices" if self._document.devices else "programs"
@@ -236,25 +245,3 @@ class _Resolver:
             return tuple(self._queue_places[name][1] for name in handle.queues)
         key = "queues" if context.queues[0].name in self._queue_places else "device"
         return (on_device[self._only(path, key, list(on_device))],)
-
-
-def check_code(program: Program, tree: Node, path: KeyPath) -> list[Problem]:
-    """Return what is wrong with the way that a program gives its code."""
-    blocks: list[tuple[KeyPath, Unit]] = [(path, program)]
-    blocks += [((*path, api), getattr(program, api)) for api in APIS if getattr(program, api)]
-    problems = [
-        tree.problem(at, f"code is given as both {' and '.join(keys)}. Keep one.")
-        for at, unit in blocks
-        if len(keys := unit.code_keys()) > 1
-    ]
-    if not program.units():
-        if not program.code_keys():
-            message = "the program has no code. Add 'sources' or 'source'."
-        else:
-            clue = "no __kernel or __global__" if program.source is not None else "no .cl or .cu"
-            message = (
-                f"cannot tell which API this code is for: it has {clue}. "
-                "Move it under 'opencl:' or 'cuda:'."
-            )
-        problems.append(tree.problem(path, message))
-    return problems

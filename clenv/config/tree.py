@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import numbers
 import os
 from collections.abc import Iterable, Mapping
@@ -9,6 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pydantic import BaseModel
+
+from clenv.config.files import INLINE_SCHEME
 from clenv.errors import ConfigError, Location, Problem
 
 MAX_DEPTH = 64
@@ -94,6 +98,10 @@ def from_python(data: object, name: str, folder: Path, problems: list[Problem]) 
 
     def convert(value: object, path: KeyPath) -> Node:
         budget.spend(len(path), location)
+        if isinstance(value, BaseModel):
+            value = value.model_dump(exclude_none=True)
+        elif isinstance(value, bytes | bytearray) and path[-1:] == ("binary",):
+            value = INLINE_SCHEME + base64.b64encode(value).decode()
         if isinstance(value, Mapping):
             entries = {str(key): convert(item, (*path, str(key))) for key, item in value.items()}
             if len(entries) != len(value):

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import base64
+import binascii
+import math
 import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -53,6 +57,31 @@ def whole_number(value: object, expected: str = "a whole number from 0", least: 
     return int(text)
 
 
+def between(least: int, most: int) -> BeforeValidator:
+    """Accept a whole number within bounds."""
+
+    def read(value: object) -> int:
+        expected = f"a whole number from {least} to {most}"
+        if (number := whole_number(value, expected, least)) > most:
+            raise ValueError(f"expected {expected}, found {number}")
+        return number
+
+    return BeforeValidator(read)
+
+
+def byte_size(value: object) -> int:
+    """Read bytes, with or without a unit. GB is 10^9 and GiB is 2^30."""
+    text = text_of(value).strip()
+    pattern = r"(\d{1,20}(?:\.\d{0,20})?(?:e\+?\d\d?)?)\s*(?:([kmgt])(i?)b|b|bytes?)?"
+    if not (match := re.fullmatch(pattern, text.lower().replace("\xa0", " "), re.ASCII)):
+        raise ValueError(f"expected a size such as 4096, 64 KiB or 1.5 GB, found {text!r}")
+    number, prefix, binary = match.groups()
+    size: Fraction = Fraction(number) * (1024 if binary else 1000) ** (" kmgt".index(prefix or " "))
+    if (size.denominator != 1 and not prefix) or size >= 2**63:
+        raise ValueError(f"{text!r} is not a possible number of bytes. Check its unit")
+    return math.ceil(size)
+
+
 def one_of(literal: Any, **synonyms: str) -> BeforeValidator:
     """Accept the members of a Literal, in any case."""
 
@@ -95,9 +124,15 @@ def reference(section: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _existing(kind: str, test: Callable[[Path], bool]) -> BeforeValidator:
+def _existing(kind: str, test: Callable[[Path], bool], inline: bool = False) -> BeforeValidator:
     def check(value: object) -> str:
         typed = text_of(value)
+        if inline and typed.startswith(files.INLINE_SCHEME):
+            try:
+                base64.b64decode(typed.removeprefix(files.INLINE_SCHEME), validate=True)
+            except binascii.Error:
+                raise ValueError("this is not valid base64. Encode it again, on one line") from None
+            return typed
         anchored = files.anchor(typed, value.folder if isinstance(value, Text) else Path.cwd())
         path = files.locate(anchored)
         if not files.exists(path):
@@ -203,6 +238,9 @@ Words = Annotated[str, BeforeValidator(_words)]
 Code = Annotated[str, BeforeValidator(lambda value: "" if value is None else text_of(value))]
 Flag = Annotated[bool, BeforeValidator(_flag)]
 FilePath = Annotated[str, _existing("file", Path.is_file)]
+BinaryPath = Annotated[str, _existing("file", Path.is_file, inline=True)]
+Count = Annotated[int, BeforeValidator(lambda value: whole_number(value))]
+Size = Annotated[int, BeforeValidator(byte_size)]
 FolderPath = Annotated[str, _existing("folder", Path.is_dir)]
 MacroName = Annotated[str, BeforeValidator(_macro_name)]
 Define = Annotated[str, BeforeValidator(_define)]

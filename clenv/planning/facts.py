@@ -7,6 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
+from clenv.errors import DriverError
+
+POWERED_DOWN = 0xFFFFFFFF
 RECORD = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
 
@@ -199,3 +202,18 @@ class DeviceFacts(BaseModel):
     """Work-items that run in step, on NVIDIA."""
     cuda_attributes: dict[str, int] | None = None
     """Every CUDA device attribute, in lower case without the prefix."""
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether a context can be opened on it. An unusable device is never chosen."""
+        return self._why_unusable() is None
+
+    def usability_check(self) -> None:
+        """Raise DriverError with the reason if the device is not usable."""
+        if reason := self._why_unusable():
+            raise DriverError(f"{self.name} {reason}. Choose another device.")
+
+    def _why_unusable(self) -> str | None:
+        if self.vendor_id == POWERED_DOWN:
+            return "is powered down (macOS gives it the id 0xFFFFFFFF)"
+        return "is not available" if self.available is False else None

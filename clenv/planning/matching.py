@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from clenv.config.layout import Alternative, DeviceEntry
-from clenv.config.selectors import Platform, Selector
+from clenv.config.selectors import Partition, Platform, Selector
 from clenv.planning.facts import DeviceFacts
 from clenv.planning.inventory import Found, PlatformFacts
 
@@ -19,8 +19,12 @@ def objections(entry: DeviceEntry, alternative: Alternative, found: Found) -> li
     ]
     if barred := entry.barred.get(found.platform.api):
         reasons.append(barred)
-    if found.facts.available is False:
-        reasons.append("is not available")
+    if unusable := found.facts._why_unusable():
+        reasons.append(unusable)
+    if found.facts.compiler_available is False and found.platform.api in entry.compiles:
+        reasons.append(f"has no compiler for program {entry.compiles[found.platform.api]!r}")
+    if alternative.selector.partition:
+        reasons += _partition_objections(alternative.selector.partition, found)
     return reasons
 
 
@@ -51,3 +55,15 @@ def _device_objections(wanted: Selector, facts: DeviceFacts) -> Iterator[str]:
         yield f"its type is {facts.type or 'unknown'}, not {wanted.type}"
     if wanted.name and not any(contains(n, wanted.name) for n in (facts.name, facts.board_name)):
         yield f"its name lacks {wanted.name!r}"
+
+
+def _partition_objections(wanted: Partition, found: Found) -> Iterator[str]:
+    facts = found.facts
+    schemes = facts.partition_properties or ()
+    if wanted.affinity:
+        if wanted.affinity not in (facts.partition_affinity_domain or ()):
+            yield f"cannot be partitioned by {wanted.affinity}"
+    elif "equally" not in schemes and (wanted.equally or "by_counts" not in schemes):
+        yield "cannot be partitioned" + " equally" * bool(schemes)
+    elif wanted.units > (facts.max_compute_units or 0):
+        yield f"has {facts.max_compute_units} compute units, too few for a part of {wanted.units}"

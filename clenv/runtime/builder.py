@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from clenv.building.recipe import Recipe, make_recipe
 from clenv.config.loader import StrPath, find_file, load_dict, load_file
+from clenv.planning.plan import Plan
+from clenv.runtime.choosing import InventorySource, plan_for
 from clenv.runtime.env import Env
 
 
@@ -26,6 +28,10 @@ class EnvBuilder:
     def from_dict(cls, data: Mapping[str, Any], base_dir: StrPath | None = None) -> Self:
         """Take what a file would hold. Paths are relative to `base_dir`, by default the cwd."""
         return cls(make_recipe(load_dict(data, base_dir)))
+
+    def plan(self, inventory: InventorySource | None = None) -> Plan:
+        """Choose devices and open nothing, on this machine or on one that was recorded."""
+        return plan_for(self._recipe.config, inventory)
 
     def build(self) -> Env:
         """Choose devices and make every object. If that fails, what was made is released."""

@@ -6,12 +6,13 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from clenv.backends.discovery import Machine, backend, discover
+from clenv.backends.discovery import Machine, backend
 from clenv.backends.lifetime import Lifetime
 from clenv.backends.protocol import Context, ContextRequest, Program
 from clenv.building.recipe import Recipe
 from clenv.errors import BuildError, ClenvError, suggest
-from clenv.planning.selection import resolve, wanted_apis
+from clenv.planning.wishes import Wishes
+from clenv.runtime.choosing import choose, survey
 
 Progress = Callable[[str], None]
 
@@ -23,8 +24,8 @@ class Resources:
         """Open everything, calling `progress` with each program's name before it is built."""
         self._recipe = recipe
         self._layout = recipe.config.layout
-        machine = discover(wanted_apis(self._layout))
-        self.plan = resolve(recipe.config, machine.inventory, machine.notes)
+        machine = survey(recipe.config)
+        self.plan = choose(recipe.config, machine, Wishes())
         self.lifetime = Lifetime()
         self.contexts: list[Context] = []
         self.programs: list[Program] = []

@@ -105,6 +105,15 @@ def _driver_release() -> str | None:
     return match[1] if match else None
 
 
+def _splits(device: Any) -> bool:
+    try:
+        return not cu.cuDeviceGetDevResource(device, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)[
+            0
+        ]
+    except RuntimeError:  # drivers before CUDA 12.4 lack the function
+        return False
+
+
 def _text(result: tuple[Any, ...]) -> str | None:
     return None if result[0] else str(result[1].partition(b"\0")[0].decode())
 
@@ -147,6 +156,9 @@ def _describe(device: Any, version: str, notes: list[str]) -> DeviceFacts:
         double_fp_config=_IEEE,
         image_support=True,
         partition_type=(),
+        partition_properties=("equally", "by_counts") if _splits(device) else (),
+        partition_affinity_domain=(),
+        linker_available=compiles,
         compute_capability=capability,
         cuda_attributes=has,
         **same,

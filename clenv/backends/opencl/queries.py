@@ -12,7 +12,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import POWERED_DOWN, DeviceFacts
 
 Reader = Callable[[bytes], Any]
 
@@ -132,6 +132,8 @@ def _ask(device: cl.Device, code: int, read: Reader) -> Any:
 
 def device_facts(device: cl.Device, platform: str) -> DeviceFacts:
     """Ask for every fact."""
+    if device.int_ptr == POWERED_DOWN:  # not a real handle, so it cannot be asked anything
+        return DeviceFacts(name="unnamed GPU", platform=platform, vendor_id=POWERED_DOWN)
     facts: dict[str, Any] = {
         name: _ask(device, _CODES.get(name) or getattr(cl.device_info, name.upper()), read)
         for read, names in _READERS.items()
@@ -141,6 +143,10 @@ def device_facts(device: cl.Device, platform: str) -> DeviceFacts:
     facts["uuid"] = _ask(
         device, _UUID, lambda data: str(uuid.UUID(bytes=data)) if any(data) else None
     )
+    # Its first item is the scheme, and the rest are that scheme's numbers.
+    facts["partition_type"] = facts["partition_type"] and facts["partition_type"][:1]
+    if parent := _ask(device, cl.device_info.PARENT_DEVICE, _number):
+        facts["parent_device"] = cl.Device.from_int_ptr(parent).name.strip()
     address = _ask(device, _PCI_KHR, lambda data: struct.unpack("4I", data))
     extensions = facts["extensions"] or ()
     if "cl_nv_device_attribute_query" in extensions:
