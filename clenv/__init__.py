@@ -4,6 +4,7 @@ The names exported here are the public API. The subpackages are private.
 """
 
 from clenv.backends.kernel import Kernel
+from clenv.backends.protocol import JitReport
 from clenv.backends.signature import Parameter
 from clenv.config.cuda import JitOptions
 from clenv.errors import (
@@ -20,6 +21,7 @@ from clenv.planning.plan import Plan
 from clenv.runtime.builder import EnvBuilder, load
 from clenv.runtime.env import Env
 from clenv.runtime.info import EnvInfo
+from clenv.runtime.travel import release
 
 __version__ = "0.1.0"
 
@@ -33,6 +35,7 @@ __all__ = [
     "EnvBuilder",
     "EnvInfo",
     "JitOptions",
+    "JitReport",
     "Kernel",
     "LaunchError",
     "Parameter",
@@ -40,4 +43,5 @@ __all__ = [
     "SelectionError",
     "StateError",
     "load",
+    "release",
 ]

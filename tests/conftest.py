@@ -5,6 +5,8 @@ os.environ.setdefault("POCL_DEVICES", "pthread basic")
 for _name in ("CLENV_FILE", "CLENV_DEVICE", "CLENV_PROFILE", "PYOPENCL_CTX"):
     os.environ.pop(_name, None)
 
+import shutil  # noqa: E402
+import tempfile  # noqa: E402
 import textwrap  # noqa: E402
 
 import pytest  # noqa: E402
@@ -12,6 +14,12 @@ import pytest  # noqa: E402
 from tests.support import NEEDS, REQUIRED, targets  # noqa: E402
 
 FIXTURE_APIS = {"target": None, "opencl": "opencl", "cuda": "cuda"}
+
+
+def pytest_configure(config):
+    # An empty cache of its own, so that the tests compile and the user's cache is left alone.
+    folder = os.environ["CLENV_CACHE_DIR"] = tempfile.mkdtemp(prefix="clenv-test-")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 def pytest_sessionstart():

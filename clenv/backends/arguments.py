@@ -56,6 +56,13 @@ def not_contiguous() -> Refusal:
     )
 
 
+def owner_of(array: Any) -> object:
+    """Return the object whose memory a numpy array, or a view of one, shows."""
+    while isinstance(array, np.ndarray) and array.base is not None:
+        array = array.base
+    return array
+
+
 def value_packer(parameter: Parameter) -> Packer:
     """Return the function that makes a by-value argument's bytes, or raises Refusal."""
     if parameter.dtype is None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, NoReturn, SupportsIndex
 
+from clenv.backends.lifetime import Lifetime
 from clenv.backends.signature import Signature
-from clenv.errors import LaunchError
+from clenv.backends.steps import Site, Step, submit
+from clenv.errors import LaunchError, StateError
 
 Extent = SupportsIndex | Sequence[SupportsIndex]
 Converter = Callable[[Any], Any]
@@ -26,13 +28,14 @@ class Kernel(ABC):
     max_group_size: int
     """The most work-items in a group, for this kernel on this device."""
     _converters: Sequence[Converter]
+    _lifetime: Lifetime
+    _site: Site
 
     @property
     @abstractmethod
     def native(self) -> Any:
         """The `pyopencl.Kernel` or the `CUfunction`."""
 
-    @abstractmethod
     def __call__(
         self, *args: Any, size: Extent | None = None, group: Extent | None = None, **options: Any
     ) -> Any:
@@ -41,15 +44,35 @@ class Kernel(ABC):
         With `group`, `size` is rounded up to its multiple. CUDA also takes `grid` and `shared`.
         OpenCL also takes `wait_for` and `offset`, and returns the event.
         """
+        return self._call(args, size, group, options)
 
-    @abstractmethod
     def bind(
         self, *args: Any, size: Extent | None = None, group: Extent | None = None, **options: Any
-    ) -> Callable[[], Any]:
+    ) -> Callable[..., Any]:
         """Check a call once, and return a function that launches it and keeps its arrays alive."""
+        self._lifetime.check()
+        return self._step(args, size, group, options).bound()
+
+    def _call(
+        self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
+    ) -> Any:
+        """Take any call. A subclass's `__call__` has a shortcut for the common ones."""
+        self._lifetime.check()
+        return submit(self._step(args, size, group, options))
+
+    @abstractmethod
+    def _step(
+        self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
+    ) -> Step:
+        """Check a call."""
 
     def __repr__(self) -> str:
         return f"<Kernel {self._declaration()}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise StateError(
+            f"kernel {self.name!r} cannot be pickled. Send its handle instead."
+        )
 
     def _declaration(self) -> str:
         parameters = "..." if self.signature is None else ", ".join(map(str, self.signature))

@@ -3,36 +3,58 @@
 from __future__ import annotations
 
 import os
+import threading
 import weakref
+from typing import TYPE_CHECKING
 
 from clenv.errors import StateError
+
+if TYPE_CHECKING:
+    from clenv.backends.steps import Watcher
 
 _FORKED = (
     "this process was forked after its parent had used an OpenCL or CUDA driver, and drivers do "
     "not survive a fork. Start workers with multiprocessing.get_context('spawn'), or build the "
     "environment only after forking."
 )
-_CLOSED = "this environment is closed. Use it before close(), or inside its `with` block."
+CLOSED = "this environment is closed. Use it before close(), or inside its `with` block."
 
 
 class Lifetime:
-    """Shared by an environment and its kernels. `ended` is empty while they can be used."""
+    """Shared by a context and its kernels. `ended` is empty while they can be used.
 
-    __slots__ = ("__weakref__", "ended")
+    `detour` is all that a launch looks at. While it is false, nothing has ended and nothing is
+    watching, so the launch goes straight to the driver.
+    """
+
+    __slots__ = ("__weakref__", "detour", "ended", "watchers")
 
     def __init__(self) -> None:
         self.ended = ""
+        self.detour = False
+        self.watchers: tuple[Watcher, ...] = ()
         _lifetimes.add(self)
 
     def check(self) -> None:
-        """Raise StateError if the environment can no longer be used."""
+        """Raise StateError if the context can no longer be used."""
         if self.ended:
             raise StateError(self.ended)
 
-    def close(self) -> None:
-        self.ended = self.ended or _CLOSED
+    def close(self, reason: str = CLOSED) -> None:
+        with _changing:
+            self.ended = self.ended or reason
+            self.detour = True
+
+    def watch(self, watcher: Watcher, on: bool, first: bool = False) -> None:
+        """Start or stop offering launches to a watcher, before the others or after."""
+        with _changing:
+            others = tuple(other for other in self.watchers if other is not watcher)
+            added = (watcher,) if on else ()
+            self.watchers = added + others if first else others + added
+            self.detour = bool(self.ended or self.watchers)
 
 
+_changing = threading.RLock()
 _lifetimes: weakref.WeakSet[Lifetime] = weakref.WeakSet()
 _driver_used = False
 _forked_after_use = False
@@ -41,9 +63,14 @@ _forked_after_use = False
 def about_to_use_driver() -> None:
     """Record that a fork is no longer safe, or refuse if this process is such a fork."""
     global _driver_used
+    check_not_forked()
+    _driver_used = True
+
+
+def check_not_forked() -> None:
+    """Raise StateError if this process was forked from one that had used a driver."""
     if _forked_after_use:
         raise StateError(_FORKED)
-    _driver_used = True
 
 
 def forked_after_use() -> bool:
@@ -52,11 +79,12 @@ def forked_after_use() -> bool:
 
 
 def _after_fork() -> None:
-    global _forked_after_use
+    global _forked_after_use, _changing
+    _changing = threading.RLock()  # its holder may not have come along
     if _driver_used:
         _forked_after_use = True
         for lifetime in _lifetimes:
-            lifetime.ended = _FORKED
+            lifetime.ended, lifetime.detour = _FORKED, True
 
 
 if hasattr(os, "register_at_fork"):

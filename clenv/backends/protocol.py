@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from clenv.backends.kernel import Kernel
 from clenv.backends.lifetime import Lifetime
+from clenv.backends.steps import Site, Timer
+from clenv.building.cache import Entry
 from clenv.building.snapshot import Snapshot
 from clenv.config.layout import ContextEntry
+from clenv.config.selectors import Partition
 from clenv.planning.facts import DeviceFacts
 from clenv.planning.inventory import PlatformFacts
 
@@ -36,14 +39,41 @@ class Probe:
 
 
 @dataclass(frozen=True, slots=True)
+class Adopted:
+    """An application's own context and queues, with a platform that has only its devices."""
+
+    platform: Probed
+    context: Any
+    queues: tuple[Any, ...]
+    queue_devices: tuple[int, ...]
+    kept_alive: object = None
+
+
+@dataclass(frozen=True, slots=True)
 class ContextRequest:
-    """A context to open, on devices that `probe` returned."""
+    """A context to open, on devices that the backend returned.
+
+    `prebuilt` has cache entries that came with the config, by key.
+    """
 
     entry: ContextEntry
     platform: Any
     devices: Sequence[Any]
     facts: Sequence[DeviceFacts]
-    lifetime: Lifetime
+    adopted: Adopted | None = None
+    prebuilt: Mapping[str, Entry] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class JitReport:
+    """What came of making a CUDA program's machine code."""
+
+    info_log: str
+    error_log: str
+    wall_time_ms: float
+    """The time to compile, link and load. Little of it is left when a cache has the program."""
+    threads_per_block: int | None
+    """The largest block that all of its kernels can run. None if it has no kernel."""
 
 
 class Program(Protocol):
@@ -55,10 +85,21 @@ class Program(Protocol):
     def kernel_names(self) -> tuple[str, ...]: ...
     @property
     def log(self) -> str: ...
+    @property
+    def cached(self) -> bool: ...
+
+    def jit_report(self) -> JitReport | None:
+        """Return CUDA's report."""
+
+    def cache_entry(self) -> Entry | None:
+        """Return the program as the cache holds it, however long that takes. None for a binary."""
 
 
 class Context(Protocol):
     """An open context with its queues, which are given by index."""
+
+    lifetime: Lifetime
+    builds_in_parallel: bool
 
     @property
     def platform(self) -> Any: ...
@@ -72,17 +113,23 @@ class Context(Protocol):
     def build(self, snapshot: Snapshot) -> Program:
         """Compile and load a program for every device of the context."""
 
-    def kernel(self, program: Any, name: str, queue: int) -> Kernel:
+    def kernel(self, program: Any, name: str, site: Site) -> Kernel:
         """Make a new kernel object for one of `program.kernel_names`."""
 
     def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """Allocate an array."""
 
-    def to_device(self, queue: int, host: NDArray[Any]) -> Any:
-        """Copy a C-contiguous array into a new one, and wait for the copy."""
+    def pinned(self, queue: int, size: int) -> NDArray[np.uint8]:
+        """Allocate at least one byte of page-locked host memory."""
 
-    def to_host(self, queue: int, array: Any) -> NDArray[Any]:
-        """Wait for the queue's work, then copy an array to the host."""
+    def inspect(self, queue: int, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """Return the shape and dtype of a device array that can be copied, or raise Refusal."""
+
+    def copy(self, queue: int, target: Any, source: Any) -> None:
+        """Queue a copy, after all that is in the queue, between equal contiguous arrays.
+
+        One may be a numpy array. Unless that is from `pinned`, wait for the copy.
+        """
 
     def wait(self, queue: int, other: int) -> None:
         """Hold the queue's later work until what is now in `other` is done."""
@@ -90,8 +137,14 @@ class Context(Protocol):
     def finish(self, queue: int) -> None:
         """Block until the queue is empty."""
 
+    def replay(self, queue: int, steps: Sequence[Any]) -> Callable[[], None]:
+        """Return a function that runs the steps on one queue, each after the one before."""
+
+    def timer(self) -> Timer:
+        """Set the device's clock against the host's, and return a function that times a step."""
+
     def close(self) -> None:
-        """Release all that the context made. This never raises."""
+        """End its lifetime and release all that the context made. This never raises."""
 
 
 class Backend(Protocol):
@@ -99,6 +152,14 @@ class Backend(Protocol):
 
     def probe(self) -> Probe:
         """List platforms and devices. A missing driver is a note, not an error."""
+
+    def split(
+        self, device: Any, facts: DeviceFacts, parts: Mapping[str, Partition]
+    ) -> list[tuple[Any, DeviceFacts]]:
+        """Make disjoint parts of a device, one for each entry of `parts`."""
+
+    def adopt(self, context: Any, queues: Sequence[Any]) -> Adopted:
+        """Describe an application's objects, or raise ConfigError if they do not go together."""
 
     def open_context(self, request: ContextRequest) -> Context:
         """Open a context and its queues, releasing what was made if that fails."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import astuple, dataclass
+from typing import Any, Literal
 
 ParameterKind = Literal["value", "pointer", "local", "image", "sampler", "opaque"]
 
@@ -42,3 +42,13 @@ class Parameter:
 
 
 Signature = tuple[Parameter, ...]
+
+
+def signature_data(signature: Signature | None) -> list[list[Any]] | None:
+    """Return a signature as JSON data."""
+    return None if signature is None else [list(astuple(parameter)) for parameter in signature]
+
+
+def signature_from(data: list[list[Any]] | None) -> Signature | None:
+    """Undo `signature_data`."""
+    return None if data is None else tuple(Parameter(*fields) for fields in data)

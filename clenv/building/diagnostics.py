@@ -16,7 +16,8 @@ _ERROR = re.compile(r"\berror\b", re.IGNORECASE)
 
 
 def _texts(snapshot: Snapshot) -> dict[str, str]:
-    texts = {marker_name(name): file.text for name, file in snapshot.files.items()}
+    files = (item for unit in reversed(snapshot.units) for item in unit.files.items())
+    texts = {marker_name(name): file.text for name, file in files}
     return {DEFINES_NAME: "\n".join(define_lines(snapshot)), **texts}
 
 

@@ -12,7 +12,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from clenv.building.directives import BRANCHING, OPENING, Directive, guard_of, line_marker, scan
-from clenv.building.snapshot import MAX_SOURCE_SIZE, Include, Snapshot
+from clenv.building.reading import MAX_SOURCE_SIZE
+from clenv.building.snapshot import Include, Snapshot
 from clenv.errors import BuildError
 
 DEFINES_NAME = "<defines>"
@@ -122,10 +123,14 @@ class _Flattener:
 
         for directive in directives[1:-1] if name in self._guarded else directives:
             if directive.start in includes or _is_pragma_once(directive):
+                own_line = line + text.count("\n", position, directive.start)
                 write_up_to(directive.start, directive.end)
                 lines_lost = True
-                if directive.start in includes:
-                    self._include(includes[directive.start].target, scope)
+                include = includes.get(directive.start)
+                if include and include.target:
+                    self._include(include.target, scope)
+                elif include:  # drivers would go on to search the working directory
+                    self._write(name, own_line, f"#error '{include.header}' file not found")
             elif directive.word in OPENING:
                 scope = (*scope, next(self._branches))
             elif directive.word in (*BRANCHING, "endif"):

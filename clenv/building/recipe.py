@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from clenv.building.snapshot import Snapshot, take_snapshot
+from clenv.building.reading import take_snapshot
+from clenv.building.snapshot import Snapshot
 from clenv.config.loader import Config
 from clenv.config.validation import report
 from clenv.config.values import Api

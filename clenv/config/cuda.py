@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from clenv.config.base import Model
 from clenv.config.tree import from_python
-from clenv.config.validation import validate
+from clenv.config.validation import M, validate
 from clenv.config.values import Count, Flag, Many, Size, Words, between, one_of, text_of
 from clenv.errors import ConfigError, Problem
 
@@ -24,6 +24,12 @@ Fallback = Literal["prefer_ptx", "prefer_binary"]
 CacheMode = Literal["none", "cg", "ca"]
 
 _CACHE_WORDS = {word: f"prefer_{word}" for word in ("none", "shared", "l1", "equal")}
+
+
+def checked(model: type[M], data: Mapping[str, Any], caller: str) -> M:
+    """Validate a call's arguments as the same keys in a file would be."""
+    problems: list[Problem] = []
+    return validate(model, from_python(data, caller, Path.cwd(), problems), problems)
 
 
 class Limits(Model):
@@ -136,9 +142,7 @@ class JitOptions(Model):
                 f"JitOptions.add takes (name, value) pairs, not {options!r}."
             ) from None
         if added:
-            problems: list[Problem] = []
-            tree = from_python(self.stated() | added, "JitOptions", Path(), problems)
-            self.__dict__.update(validate(JitOptions, tree, problems).__dict__)
+            self.__dict__.update(checked(JitOptions, self.stated() | added, "JitOptions").__dict__)
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -64,6 +64,7 @@ class ProgramEntry:
     name: str
     context: int
     units: dict[Api, Linked]
+    lazy: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -111,6 +111,8 @@ class Program(Linked):
 
     context: Annotated[str, reference("contexts")] | None = None
     """The context to build it in."""
+    lazy: Flag = False
+    """Build it on first use, not when the environment opens."""
     opencl: Linked | None = None
     """Keys for OpenCL, merged over the common ones."""
     cuda: CudaLinked | None = None

@@ -114,7 +114,7 @@ class _Resolver:
         path = ("programs", name)
         context = program.context or self._only(path, "context", list(self._contexts))
         self._problems.extend(check_code(program, self._tree, path))
-        return ProgramEntry(name, self._context_index[context], program.units())
+        return ProgramEntry(name, self._context_index[context], program.units(), program.lazy)
 
     def _queues(self) -> dict[str, tuple[QueueEntry, ...]]:
         declared: dict[str, list[QueueEntry]] = {name: [] for name in self._contexts}

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from clenv.backends.geometry import whole_numbers
+from clenv.backends.protocol import Adopted
 from clenv.building.recipe import Recipe, make_recipe
 from clenv.config.loader import StrPath, find_file, load_dict, load_file
+from clenv.errors import ConfigError
 from clenv.planning.plan import Plan
-from clenv.runtime.choosing import InventorySource, plan_for
+from clenv.planning.wishes import Wishes
+from clenv.runtime import adoption
+from clenv.runtime.choosing import InventorySource, plan_for, slots, survey
 from clenv.runtime.env import Env
+from clenv.runtime.placement import Key, index_of
+from clenv.runtime.resources import Progress, select
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -18,6 +26,7 @@ class EnvBuilder:
     """A valid description with its sources already read. Making one loads no driver."""
 
     _recipe: Recipe
+    _adopted: Mapping[int, Adopted] = field(default_factory=dict)
 
     @classmethod
     def from_file(cls, path: StrPath) -> Self:
@@ -29,13 +38,59 @@ class EnvBuilder:
         """Take what a file would hold. Paths are relative to `base_dir`, by default the cwd."""
         return cls(make_recipe(load_dict(data, base_dir)))
 
+    def adopt(self, name: Key, context: Any, queues: Any = None) -> Self:
+        """Return a builder whose context `name` is the application's own, and is never closed.
+
+        `context` is a `pyopencl.Context` or a CUDA context. `queues`, if given, stand for those
+        that the file declares in it, in order.
+        """
+        names = [entry.name for entry in self._recipe.config.layout.contexts]
+        return self._adopting(index_of(name, names, "context"), adoption.describe(context, queues))
+
+    def _adopting(self, index: int, adopted: Adopted) -> Self:
+        recipe = replace(self._recipe, config=adoption.fitted(self._recipe.config, index, adopted))
+        return replace(self, _recipe=recipe, _adopted={**self._adopted, index: adopted})
+
     def plan(self, inventory: InventorySource | None = None) -> Plan:
         """Choose devices and open nothing, on this machine or on one that was recorded."""
+        if self._adopted and inventory is None:
+            return select(self._recipe, Wishes(), self._adopted)[1]
         return plan_for(self._recipe.config, inventory)
 
-    def build(self) -> Env:
-        """Choose devices and make every object. If that fails, what was made is released."""
-        return Env(self._recipe)
+    def build(self, lazy: bool = False, *, local_rank: int | None = None) -> Env:
+        """Choose devices and make every object. If that fails, what was made is released.
+
+        With `lazy`, no driver is touched until the first use, here or in a process that a handle
+        is sent to. `local_rank` is for `pick: local_rank`, in place of the launcher's.
+        """
+        if local_rank is not None:
+            rank = whole_numbers(local_rank)
+            if rank is None or len(rank) != 1 or rank[0] < 0:
+                raise ConfigError(f"local_rank takes a whole number from 0, not {local_rank!r}.")
+            local_rank = rank[0]
+        return self._build(Wishes(local_rank), lazy)
+
+    def build_each(self) -> list[Env]:
+        """Build one environment for each device that fits, with the same indices in each.
+
+        The entries with `pick: local_rank` vary, or if there are none, the first of `devices`.
+        """
+        if self._adopted:
+            raise ConfigError(
+                "an adopted context is on its own devices. Use build(), not build_each()."
+            )
+        config = self._recipe.config
+        with ExitStack() as built:
+            ranks = range(slots(config, survey(config)))
+            envs = [built.enter_context(self._build(Wishes(rank, spread=True))) for rank in ranks]
+            built.pop_all()
+        return envs
+
+    def _build(self, wishes: Wishes, lazy: bool = False, progress: Progress | None = None) -> Env:
+        env = Env(self._recipe, wishes, self._adopted)
+        if not lazy:
+            env._open(progress)
+        return env
 
     def __repr__(self) -> str:
         return f"<EnvBuilder from {self._recipe.config.tree.location.file}>"

@@ -1,32 +1,55 @@
-"""An open environment."""
+"""An environment."""
 
 from __future__ import annotations
 
+import os
+import pickle
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from clenv.backends.kernel import Kernel
-from clenv.backends.lifetime import forked_after_use
+from clenv.backends.lifetime import CLOSED, check_not_forked, forked_after_use
+from clenv.backends.protocol import Adopted
 from clenv.building.recipe import Recipe
+from clenv.errors import StateError
 from clenv.planning.plan import Plan
+from clenv.planning.wishes import Wishes
+from clenv.runtime import travel
 from clenv.runtime.info import EnvInfo
 from clenv.runtime.placement import Key, index_of, place
+from clenv.runtime.programs import RuntimeProgram, check_portable
 from clenv.runtime.resources import Progress, Resources
 
 
 class Env:
-    """The contexts, queues and programs of one file. `EnvBuilder.build()` makes it."""
+    """The contexts, queues and programs of one file. `EnvBuilder.build()` makes it.
 
-    def __init__(self, recipe: Recipe, progress: Progress | None = None) -> None:
+    It opens on first use if it was built lazily, or has come from another process.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        wishes: Wishes | None = None,
+        adopted: Mapping[int, Adopted] | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._recipe = recipe
         self._layout = recipe.config.layout
-        self._lock = threading.Lock()
-        self._resources = Resources(recipe, progress)
+        self._wishes = wishes or Wishes()
+        self._adopted = adopted or {}
+        self._token = token or os.urandom(16).hex()
+        self._description: bytes | None = None
+        self._lock = threading.RLock()
+        self._resources: Resources | None = None
+        self._closed = False
+        self._runtime_programs: dict[RuntimeProgram, int] = {}
 
     @property
     def plan(self) -> Plan:
         """Which devices were chosen."""
-        return self._resources.plan
+        return self._chosen().plan
 
     @property
     def handle_names(self) -> tuple[str, ...]:
@@ -35,7 +58,7 @@ class Env:
 
     def info(self, name: Key | None = None) -> EnvInfo:
         """Return a declared handle. With no name it is the first, or the first of everything."""
-        self._resources.lifetime.check()
+        self._check()
         handles = self._layout.handles
         if name is None and not handles:
             return self.info_at()
@@ -43,7 +66,7 @@ class Env:
             names = self.handle_names
             name = names[index_of(0 if name is None else name, names, "handle")]
         handle = handles[name]
-        return EnvInfo(self, handle.context, handle.queues, handle.program)
+        return EnvInfo(self, handle.context, handle.queues, handle.program, name)
 
     def info_at(
         self,
@@ -58,9 +81,17 @@ class Env:
         One that is left out follows from the others, or else is the first that fits. Devices and
         queues count within their context.
         """
-        self._resources.lifetime.check()
-        handle = place(self.plan, platform, device, context, queues, program)
-        return EnvInfo(self, handle.context, handle.queues, handle.program)
+        self._check()
+        programs: list[Any] = [*self._layout.programs, *self._runtime_programs]
+        handle = place(
+            self._layout,
+            programs,
+            lambda index: self.plan._platform_index(index),
+            *(platform, device, context, queues, program),
+        )
+        late = handle.program is not None and handle.program >= len(self._layout.programs)
+        key = programs[handle.program or 0] if late else handle.program
+        return EnvInfo(self, handle.context, handle.queues, key)
 
     def context(self, i: Key = 0) -> Any:
         """Return a native context, by index or name."""
@@ -80,25 +111,76 @@ class Env:
 
     def finish(self) -> None:
         """Block until every queue is empty."""
-        self._open().finish()
+        self._check()
+        if self._resources:
+            self._resources.finish()
 
     def close(self) -> None:
         """Wait for queued work, then release everything. Closing again does nothing."""
-        if not forked_after_use():  # there, the lock may be held by a thread that is gone
-            with self._lock:
+        if forked_after_use():  # the lock may be held by a thread that did not come along
+            return
+        with self._lock:
+            self._closed = True
+            if self._resources:
                 self._resources.close()
+            self._adopted = {}
+        travel.forget(self)
 
     def __enter__(self) -> Self:
-        self._resources.lifetime.check()
+        self._check()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._closed:
+            raise StateError(CLOSED)
+        if self._description is None:
+            self._check_portable()
+            self._description = pickle.dumps((self._recipe, self._wishes))
+            travel.register(self)
+        return travel.arrive, (Env, self._token, self._description)
+
     def __repr__(self) -> str:
-        state = "closed " if self._resources.lifetime.ended else ""
+        state = "closed " if self._closed else ""
+        if self._resources is None:
+            return f"<{state or 'unopened '}Env from {self._recipe.config.tree.location.file}>"
         return f"<{state}Env on {', '.join(facts.name for facts in self.plan.devices.values())}>"
 
-    def _open(self) -> Resources:
+    def _check_portable(self) -> None:
+        if self._adopted:
+            names = ", ".join(repr(self._layout.contexts[index].name) for index in self._adopted)
+            raise StateError(
+                f"this environment cannot be pickled: its context {names} is adopted, and exists "
+                "only in this process. Build it without adopt(), or adopt again in each worker."
+            )
+        for snapshots in self._recipe.snapshots:
+            check_portable(snapshots)
+
+    def _check(self) -> None:
+        if self._resources:
+            self._resources.lifetime.check()
+        elif self._closed:
+            raise StateError(CLOSED)
+
+    def _open(self, progress: Progress | None = None) -> Resources:
+        """Return the native objects, making them if this is the first use."""
+        if self._resources is None:
+            check_not_forked()
+            with self._lock:
+                self._check()
+                if self._resources is None:
+                    wishes = travel.with_worker_slot(self._wishes)
+                    self._resources = Resources(self._recipe, wishes, self._adopted, progress)
         self._resources.lifetime.check()
         return self._resources
+
+    def _chosen(self) -> Resources:
+        """Return what was opened, which still tells of its devices after close."""
+        return self._resources or self._open()
+
+    def _index_of(self, program: RuntimeProgram) -> int:
+        with self._lock:
+            count = len(self._layout.programs) + len(self._runtime_programs)
+            return self._runtime_programs.setdefault(program, count)

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import SupportsIndex
+from collections.abc import Callable, Sequence
+from typing import Protocol, SupportsIndex
 
-from clenv.config.layout import HandleEntry
+from clenv.config.layout import HandleEntry, Layout
 from clenv.errors import ConfigError, suggest
-from clenv.planning.plan import Plan
 
 Key = SupportsIndex | str
+
+_APART = "Leave one of them out, and it follows from the other."
+
+
+class Placed(Protocol):
+    """A program, from the file or from run time."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def context(self) -> int: ...
 
 
 def index_of(key: Key, names: Sequence[str], what: str, within: str = "") -> int:
@@ -29,7 +39,9 @@ def index_of(key: Key, names: Sequence[str], what: str, within: str = "") -> int
 
 
 def place(
-    plan: Plan,
+    layout: Layout,
+    programs: Sequence[Placed],
+    platform_of: Callable[[int], int],
     platform: Key | None,
     device: Key | None,
     context: Key | None,
@@ -37,49 +49,47 @@ def place(
     program: Key | None,
 ) -> HandleEntry:
     """Return the first place that fits everything given."""
-    layout = plan._layout
     context_names = [entry.name for entry in layout.contexts]
     candidates: Sequence[int] = range(len(context_names))
     platform_index = program_index = None
     if platform is not None:
         platform_index = index_of(platform, layout.platforms or context_names, "platform")
     if program is not None:
-        program_index = index_of(program, [entry.name for entry in layout.programs], "program")
-        candidates = [layout.programs[program_index].context]
+        program_index = index_of(program, [entry.name for entry in programs], "program")
+        candidates = [programs[program_index].context]
     if context is not None:
         candidates = [index_of(context, context_names, "context")]
 
     objections: list[str] = []
     for candidate in candidates:
-        try:
-            return _place_in(plan, candidate, platform_index, device, queues, program_index)
-        except ConfigError as error:
-            objections.append(str(error))
+        name = context_names[candidate]
+        if platform_index is not None and platform_index != (actual := platform_of(candidate)):
+            objections.append(
+                f"context {name!r} is on platform {actual}, not {platform_index}. {_APART}"
+            )
+        elif program_index is not None and programs[program_index].context != candidate:
+            objections.append(
+                f"program {programs[program_index].name!r} is not in context {name!r}. {_APART}"
+            )
+        else:
+            try:
+                return _place_in(layout, candidate, device, queues, program_index)
+            except ConfigError as error:
+                objections.append(str(error))
     raise ConfigError(*objections)
 
 
 def _place_in(
-    plan: Plan,
+    layout: Layout,
     index: int,
-    platform: int | None,
     device: Key | None,
     queues: Key | Sequence[Key] | None,
     program: int | None,
 ) -> HandleEntry:
-    context = plan._layout.contexts[index]
+    context = layout.contexts[index]
     within = f" in context {context.name!r}"
-    apart = "Leave one of them out, and it follows from the other."
-    if platform is not None and platform != (actual := plan._platform_index(index)):
-        raise ConfigError(
-            f"context {context.name!r} is on platform {actual}, not {platform}. {apart}"
-        )
     if program is None:
         program = next(iter(context.programs), None)
-    elif program not in context.programs:
-        raise ConfigError(
-            f"program {plan._layout.programs[program].name!r} is not{within}. {apart}"
-        )
-
     device_index = None if device is None else index_of(device, context.devices, "device", within)
     on_device = [
         i for i, queue in enumerate(context.queues) if device_index in (None, queue.device)
@@ -96,6 +106,6 @@ def _place_in(
         raise ConfigError(f"queues={queues!r} must list at least one queue, and each once.")
     if indices[0] not in on_device:
         raise ConfigError(
-            f"queue {names[indices[0]]!r}{within} is not on device {device!r}. {apart}"
+            f"queue {names[indices[0]]!r}{within} is not on device {device!r}. {_APART}"
         )
     return HandleEntry(index, indices, program)

@@ -2,62 +2,132 @@
 
 from __future__ import annotations
 
+import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from clenv.backends.discovery import Machine, backend
 from clenv.backends.lifetime import Lifetime
-from clenv.backends.protocol import Context, ContextRequest, Program
+from clenv.backends.protocol import Adopted, Context, ContextRequest, Program
 from clenv.building.recipe import Recipe
-from clenv.errors import BuildError, ClenvError, suggest
+from clenv.building.snapshot import Snapshot
+from clenv.config.selectors import Partition
+from clenv.config.values import Api
+from clenv.errors import BuildError, suggest
+from clenv.planning.facts import DeviceFacts
+from clenv.planning.inventory import Found
+from clenv.planning.plan import Plan
 from clenv.planning.wishes import Wishes
+from clenv.runtime.adoption import joined
 from clenv.runtime.choosing import choose, survey
+from clenv.runtime.programs import RuntimeProgram
+from clenv.runtime.threads import started
 
 Progress = Callable[[str], None]
+ProgramKey = int | RuntimeProgram
+
+
+def select(recipe: Recipe, wishes: Wishes, adopted: Mapping[int, Adopted]) -> tuple[Machine, Plan]:
+    """Choose devices among this machine's and the adopted ones."""
+    machine, pinned = joined(survey(recipe.config), recipe.config.layout, adopted)
+    return machine, choose(recipe.config, machine, replace(wishes, pinned=pinned))
 
 
 class Resources:
-    """Contexts and programs, in the order of their indices."""
+    """Contexts in the order of their indices, and the programs that have been built."""
 
-    def __init__(self, recipe: Recipe, progress: Progress | None = None) -> None:
-        """Open everything, calling `progress` with each program's name before it is built."""
+    def __init__(
+        self,
+        recipe: Recipe,
+        wishes: Wishes,
+        adopted: Mapping[int, Adopted],
+        progress: Progress | None = None,
+    ) -> None:
+        """Open everything, calling `progress` with each program's name before waiting for it."""
         self._recipe = recipe
         self._layout = recipe.config.layout
-        machine = survey(recipe.config)
-        self.plan = choose(recipe.config, machine, Wishes())
+        machine, self.plan = select(recipe, wishes, adopted)
         self.lifetime = Lifetime()
         self.contexts: list[Context] = []
-        self.programs: list[Program] = []
+        self.facts: dict[str, DeviceFacts] = {}
+        self.programs: dict[ProgramKey, Program] = {}
+        self._building: dict[ProgramKey, threading.Lock] = {}
         try:
-            for index in range(len(self._layout.contexts)):
-                self.contexts.append(self._open_context(index, machine))
-            for index, program in enumerate(self._layout.programs):
-                if progress:
-                    progress(program.name)
-                self.programs.append(self._build(index))
+            self._open_contexts(machine, adopted)
+            eager = [i for i, program in enumerate(self._layout.programs) if not program.lazy]
+            self.build_all(eager, progress)
         except BaseException as error:
             self.close()
             _forget_locals(error)
             raise
 
-    def _open_context(self, index: int, machine: Machine) -> Context:
-        entry = self._layout.contexts[index]
-        found = [self.plan._found(index, device) for device in range(len(entry.devices))]
-        platform = machine.platforms[found[0].platform_position]
-        devices = [platform.devices[one.position] for one in found]
-        facts = [one.facts for one in found]
-        request = ContextRequest(entry, platform.native, devices, facts, self.lifetime)
-        return backend(platform.facts.api).open_context(request)
+    def _open_contexts(self, machine: Machine, adopted: Mapping[int, Adopted]) -> None:
+        devices = self._devices(machine)
+        for index, entry in enumerate(self._layout.contexts):
+            platform = machine.platforms[self.plan._found(index).platform_position]
+            natives = [devices[name] for name in entry.devices]
+            facts = [self.facts[name] for name in entry.devices]
+            request = ContextRequest(entry, platform.native, natives, facts, adopted.get(index))
+            self.contexts.append(backend(platform.facts.api).open_context(request))
 
-    def _build(self, index: int) -> Program:
-        context = self._layout.programs[index].context
-        snapshot = self._recipe.snapshots[index][self.plan._api(context)]
-        program = self.contexts[context].build(snapshot)
-        for name in snapshot.kernels:
+    def _devices(self, machine: Machine) -> dict[str, Any]:
+        """Return each entry's native device, making the parts of a device in one go."""
+        devices = {}
+        parts: dict[Found, dict[str, Partition]] = {}
+        for name, choice in self.plan._choices.items():
+            found = choice.found
+            devices[name] = machine.platforms[found.platform_position].devices[found.position]
+            self.facts[name] = found.facts
+            alternative = self._layout.devices[name].alternatives[choice.alternative]
+            if alternative.selector.partition:
+                parts.setdefault(found, {})[name] = alternative.selector.partition
+        for found, wanted in parts.items():
+            made = backend(found.platform.api).split(
+                devices[next(iter(wanted))], found.facts, wanted
+            )
+            for name, (device, facts) in zip(wanted, made, strict=True):
+                devices[name], self.facts[name] = device, facts
+        return devices
+
+    def build_all(self, indices: Sequence[int], progress: Progress | None = None) -> None:
+        """Build the file's programs, in threads where the compiler gains from them."""
+        programs = self._layout.programs
+        threaded = [i for i in indices if self.contexts[programs[i].context].builds_in_parallel]
+        with started(self.program, threaded) as results:
+            for index in indices:
+                if progress:
+                    progress(programs[index].name)
+                results[index].result() if index in results else self.program(index)
+
+    def program(self, key: ProgramKey) -> Program:
+        """Return a program, building it if this is its first use."""
+        if key not in self.programs:
+            with self._building.setdefault(key, threading.Lock()):
+                if key not in self.programs:
+                    self.programs[key] = self._build(key)
+        return self.programs[key]
+
+    def _build(self, key: ProgramKey) -> Program:
+        snapshots: dict[Api, Snapshot]
+        if isinstance(key, int):
+            index, snapshots = self._layout.programs[key].context, self._recipe.snapshots[key]
+        else:
+            index, snapshots = key.context, key.snapshots
+        api = self.plan._api(index)
+        if api not in snapshots:
+            raise BuildError(
+                f"context {self._layout.contexts[index].name!r} is on {api}, and this program has "
+                f"no {api} code. Add {api}=..., or set the platform's `api` in the file."
+            )
+        snapshot = snapshots[api]
+        self.contexts[index].lifetime.check()
+        program = self.contexts[index].build(snapshot)
+        for name in (name for unit in snapshot.units for name in unit.kernels):
             if name not in program.kernel_names:
                 raise BuildError(
-                    f"program {snapshot.name!r} lists {name!r} under 'kernels', and its source has "
+                    f"program {snapshot.name!r} lists {name!r} under 'kernels', and its code has "
                     f"no such kernel. {suggest(name, program.kernel_names, 'kernels')}",
                     program.log,
                 )
@@ -66,21 +136,17 @@ class Resources:
     def finish(self) -> None:
         """Wait for every queue."""
         for context in self.contexts:
-            for queue in range(len(context.queues)):
+            for queue in range(0 if context.lifetime.ended else len(context.queues)):
                 context.finish(queue)
 
     def close(self) -> None:
         """Let queued work end, then release everything. In a forked child, touch nothing."""
         if self.lifetime.ended:
             return
-        try:
-            with suppress(ClenvError):  # a fault must not hide the error that led here
-                self.finish()
-        finally:
-            self.lifetime.close()
-            self.programs.clear()
-            while self.contexts:
-                self.contexts.pop().close()
+        self.lifetime.close()
+        while self.contexts:
+            self.contexts.pop().close()
+        self.programs.clear()
 
 
 def _forget_locals(error: BaseException) -> None:

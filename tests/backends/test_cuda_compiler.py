@@ -8,10 +8,10 @@ from tests.support import need
 
 def compiled(source, capability=(9, 0), **keys):
     need("nvrtc")
-    from clenv.backends.cuda.compiler import compile_snapshot
+    from clenv.backends.cuda.images import build_image
 
     recipe = EnvBuilder.from_dict({"programs": {"p": {"cuda": {"source": source, **keys}}}})._recipe
-    return compile_snapshot(recipe.snapshots[0]["cuda"], capability, "a GPU")
+    return build_image(recipe.snapshots[0]["cuda"], capability, "a GPU")
 
 
 def declarations(*args, **keys):
@@ -23,7 +23,7 @@ def declarations(*args, **keys):
 
 def test_the_output_is_a_cubin_with_an_empty_log():
     result = compiled('extern "C" __global__ void f(float *x) { *x = 1; }')
-    assert result.image.startswith(b"\x7fELF")
+    assert result.data.startswith(b"\x7fELF")
     assert result.log == ""
 
 

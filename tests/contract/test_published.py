@@ -55,11 +55,11 @@ def test_cuda_programs_build_or_fail_as_recorded(cuda, name):
 def test_cuda_programs_compile_or_fail_as_recorded_with_no_gpu(name):
     need("published")
     need("nvrtc")
-    from clenv.backends.cuda.compiler import compile_snapshot
+    from clenv.backends.cuda.images import build_image
 
     def kernels():
         recipe = EnvBuilder.from_dict({"programs": {name: PUBLISHED[name]["program"]}})._recipe
-        compiled = compile_snapshot(recipe.snapshots[0]["cuda"], (9, 0), "a GPU")
+        compiled = build_image(recipe.snapshots[0]["cuda"], (9, 0), "a GPU")
         return {name: entry.signature for name, entry in compiled.kernels.items()}
 
     check_outcome(name, kernels)

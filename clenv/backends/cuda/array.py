@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,8 +12,8 @@ from numpy.typing import DTypeLike
 from clenv.backends.cuda import dlpack
 from clenv.backends.cuda.driver import Owned, check, cu, current
 from clenv.backends.cuda.natives import Stream
-from clenv.backends.cuda.ordering import LEGACY_STREAM, order
-from clenv.errors import LaunchError
+from clenv.backends.cuda.ordering import LEGACY_STREAM, Lane, order
+from clenv.errors import LaunchError, StateError
 
 
 class Array:
@@ -25,8 +26,9 @@ class Array:
         "__weakref__",
         "_context",
         "_device",
+        "_home",
         "_memory",
-        "_stream",
+        "_streams",
         "dtype",
         "ptr",
         "shape",
@@ -38,14 +40,15 @@ class Array:
         dtype: np.dtype[Any],
         context: Owned,
         device: int,
-        stream: Stream,
+        streams: Sequence[Stream],
         memory: Owned | None = None,
     ) -> None:
         self.shape = shape
         self.dtype = dtype
         self._context = context
         self._device = device
-        self._stream = stream
+        self._home = int(context.raw)
+        self._streams = streams
         if memory is None and self.nbytes:
             with current(context.raw):
                 raw = check(cu.cuMemAlloc(self.nbytes), f"allocate {dtype} of shape {shape}")
@@ -73,6 +76,9 @@ class Array:
     def __repr__(self) -> str:
         return f"<CUDA array of {self.dtype} with shape {self.shape}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise StateError("a device array cannot be pickled. Send info.to_host(array).")
+
     def __array__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("this array is on the GPU. Copy it with info.to_host(array)")
 
@@ -85,11 +91,19 @@ class Array:
             if not shape or not new.itemsize or row % new.itemsize:
                 raise LaunchError(f"{self!r} cannot be viewed as {new}: its rows do not divide.")
             shape = (*shape[:-1], row // new.itemsize)
-        return Array(shape, new, self._context, self._device, self._stream, self._memory)
+        return Array(shape, new, self._context, self._device, self._streams, self._memory)
 
-    def _pending_stream(self) -> int | None:
-        """Return the stream that may have work on this array. A closed one has none."""
-        return None if self._stream._lifetime.ended else int(self._stream) or LEGACY_STREAM
+    def _gathered(self) -> Lane | None:
+        """Return a stream that comes after all work on this array. A closed context has none.
+
+        Launches do not note which queue they use, so the first waits for all of them.
+        """
+        if self._streams[0]._lifetime.ended:
+            return None
+        first, *others = (stream._lane for stream in self._streams)
+        for other in others:
+            order(other, first)
+        return first
 
     def _interface(self) -> dict[str, Any]:
         return {
@@ -103,7 +117,8 @@ class Array:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return {**self._interface(), "stream": self._pending_stream()}
+        lane = self._gathered()
+        return {**self._interface(), "stream": lane and lane.stream}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, self._device
@@ -118,7 +133,22 @@ class Array:
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("clenv shares arrays and does not copy them. Use info.to_host()")
-        pending = self._pending_stream()
-        if stream != -1 and pending is not None:
-            order(self._context.raw, first=pending, then=stream or LEGACY_STREAM)
+        if stream != -1 and (lane := self._gathered()):
+            order(lane, Lane(self._streams[0]._neighbours, stream or LEGACY_STREAM))
         return dlpack.export(self, self._interface(), self._device)
+
+
+class Pinned:
+    """Page-locked host memory, which numpy arrays keep alive as their base."""
+
+    def __init__(self, size: int, context: Owned) -> None:
+        with current(context.raw):
+            result = cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_PORTABLE)
+            address = check(result, f"allocate {size} bytes of pinned memory")
+        self._memory = Owned(address, cu.cuMemFreeHost, context)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (int(address), False),
+        }

@@ -1,18 +1,11 @@
-"""CUDA C++ to a cubin with its kernels' names and signatures. It needs no driver.
-
-The output is a cubin because a driver refuses PTX from any NVRTC newer than itself.
-"""
+"""One unit of CUDA C++ through NVRTC, with the signatures of its kernels."""
 
 from __future__ import annotations
 
 import re
-import shlex
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from clenv.backends.cuda import nvrtc
-from clenv.backends.cuda.cubin import entry_symbols, source_name
 from clenv.backends.cuda.declarations import find_declarations, with_names
 from clenv.backends.cuda.signatures import PRELUDE, TAG, read_tag, stand_ins, tag_expression
 from clenv.backends.signature import Signature
@@ -20,48 +13,31 @@ from clenv.building.diagnostics import build_error
 from clenv.building.directives import line_marker
 from clenv.building.flatten import DEFINES_NAME, answer_has_include, define_lines
 from clenv.building.snapshot import Snapshot
-from clenv.errors import BuildError, DriverError, suggest
+from clenv.errors import BuildError, suggest
 
 _POSITION = re.compile(r"^(\S.*?)\((\d+)\): ", re.MULTILINE)
-_ARCHITECTURE = ("-arch", "--gpu-architecture")
+# What a verbose ptxas says of the kernels that carry signatures.
+_OWN_REPORT = re.compile(
+    rf"^.*entry function '\w*{TAG}.*\n?(?:(?!.*entry function).*(?:ptxas|bytes stack).*\n?)*",
+    re.MULTILINE,
+)
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A kernel's symbol in the image, and its parameters if they are known."""
+class Compilation:
+    """One unit of source. After `run`, it can tell the signatures of its kernels."""
 
-    symbol: str
-    signature: Signature | None
-
-
-@dataclass(frozen=True, slots=True)
-class Compiled:
-    """An image, and its kernels by the names that users know."""
-
-    image: bytes
-    kernels: dict[str, Entry]
-    log: str
-
-
-def compile_snapshot(snapshot: Snapshot, capability: tuple[int, int], device: str) -> Compiled:
-    """Compile for a GPU of this compute capability, or raise BuildError."""
-    if reason := nvrtc.toolchain().cannot_target(capability):
-        raise DriverError(f"program {snapshot.name!r} cannot be built for {device}: {reason}")
-    return _Compilation(snapshot, capability, device).run()
-
-
-class _Compilation:
-    def __init__(self, snapshot: Snapshot, capability: tuple[int, int], device: str) -> None:
+    def __init__(self, snapshot: Snapshot, options: Sequence[str], target: str) -> None:
         self._snapshot = snapshot
-        self._target = f"{device} (CUDA)"
+        self._target = target
         self._headers, self._text = _translation_unit(snapshot)
         self._declarations = find_declarations(file.text for file in snapshot.files.values())
-        self._options = [word for option in snapshot.options for word in shlex.split(option)]
-        if not any(option.startswith(_ARCHITECTURE) for option in self._options):
-            self._options.append("--gpu-architecture=sm_{}{}".format(*capability))
+        self._lowered: dict[str, str] = {}
+        # Without --no-source-include, the working directory would be searched for headers.
+        self._options = [*options, "--no-source-include"]
         self._options += [f"--include-path={folder}" for folder in nvrtc.header_folders()]
 
-    def run(self) -> Compiled:
+    def run(self) -> tuple[bytes, str]:
+        """Return the image and the log, or raise BuildError."""
         listed = self._snapshot.kernels
         # Asking about the kernels in plain sight at once nearly always saves a second pass.
         guesses = {d.name for d in self._declarations if not d.is_template}.difference(listed)
@@ -71,11 +47,29 @@ class _Compilation:
         if not output.image:
             raise BuildError(
                 f"program {self._snapshot.name!r} gave no cubin for {self._target}. Remove the "
-                "option that prevents one, such as -arch=compute_XY or -dlto.",
+                "option that prevents one, such as -arch=compute_XY.",
                 output.log,
             )
-        symbols = [s for s in entry_symbols(output.image) if TAG not in s]
-        return Compiled(output.image, self._kernels(symbols, output.lowered), output.log)
+        self._lowered = output.lowered
+        return output.image, without_own_reports(output.log)
+
+    def listed(self) -> dict[str, str]:
+        """Return the symbol of each name under `kernels`."""
+        return {name: self._lowered[name] for name in self._snapshot.kernels}
+
+    def signature(self, name: str) -> Signature | None:
+        """Return a kernel's parameters, if this unit has been asked about it and knows it."""
+        expression = name if name in self._snapshot.kernels else f"::{name}"
+        types = read_tag(self._lowered.get(tag_expression(expression), ""))
+        return types and with_names(name, types, self._declarations)
+
+    def ask_about(self, names: list[str]) -> None:
+        """Compile again to learn of kernels that macros or namespaces hid."""
+        output = self._compile((), names)
+        self._lowered |= output.lowered
+        if output.image is None and len(names) > 1:
+            self.ask_about(names[: len(names) // 2])
+            self.ask_about(names[len(names) // 2 :])
 
     def _compile(self, listed: Sequence[str], others: Sequence[str]) -> nvrtc.Output:
         asked = [*listed, *(f"::{name}" for name in others)]
@@ -119,32 +113,10 @@ class _Compilation:
             f"{summary}\nCheck the names and template arguments under 'kernels'.", log
         )
 
-    def _kernels(self, symbols: list[str], lowered: dict[str, str]) -> dict[str, Entry]:
-        listed = {
-            name: lowered[name] for name in self._snapshot.kernels if lowered[name] in symbols
-        }
-        unlisted = {s: source_name(s) for s in symbols if s not in listed.values()}
-        uses = Counter(map(source_name, symbols))
-        # Overloads and unlisted template instances have no name but their symbol.
-        found = {name if uses[name] == 1 else symbol: symbol for symbol, name in unlisted.items()}
 
-        def signature(expression: str) -> Signature | None:
-            return read_tag(lowered.get(tag_expression(expression), ""))
-
-        hidden = [n for n in found if not n.startswith("_Z") and signature(f"::{n}") is None]
-        if hidden:
-            lowered = lowered | self._ask_about(hidden)
-        kernels = {}
-        for name, symbol in (found | listed).items():
-            types = signature(name if name in listed else f"::{name}")
-            kernels[name] = Entry(symbol, types and with_names(name, types, self._declarations))
-        return kernels
-
-    def _ask_about(self, names: list[str]) -> dict[str, str]:
-        output = self._compile((), names)
-        if output.image is not None or len(names) == 1:
-            return output.lowered
-        return self._ask_about(names[: len(names) // 2]) | self._ask_about(names[len(names) // 2 :])
+def without_own_reports(log: str) -> str:
+    """Leave the kernels that carry signatures out of a verbose log."""
+    return _OWN_REPORT.sub("", log).strip()
 
 
 def _translation_unit(snapshot: Snapshot) -> tuple[dict[str, str], str]:
@@ -153,9 +125,11 @@ def _translation_unit(snapshot: Snapshot) -> tuple[dict[str, str], str]:
     headers = {}
     for name, file in snapshot.files.items():
         text = answer_has_include(file.text, file.includes)
-        for include in reversed([include for include in file.includes if not include.asks]):
+        for include in reversed(
+            [include for include in file.includes if include.target and not include.asks]
+        ):
             lines = "\\\n" * text.count("\n", include.start, include.end)
-            directive = f'#include {lines}"{aliases[include.target]}"'
+            directive = f'#include {lines}"{aliases[include.target or ""]}"'
             text = text[: include.start] + directive + text[include.end :]
         headers[aliases[name]] = f"{line_marker(1, name)}\n{text}\n\n"
     joined = [

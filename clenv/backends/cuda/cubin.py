@@ -1,4 +1,4 @@
-"""The kernels in a cubin, read with no driver."""
+"""What compiled CUDA code holds, read with no driver."""
 
 from __future__ import annotations
 
@@ -40,3 +40,43 @@ def source_name(symbol: str) -> str:
     if not parts or symbol[position : position + 1] == "I":  # a template instance
         return symbol
     return "::".join(part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL")))
+
+
+def image_kind(image: bytes) -> str | None:
+    """Tell a "cubin", "fatbin", "ptx", "ltoir" or host "object" by its content."""
+    if image.startswith(b"\x7fELF"):
+        return "cubin" if image[18:20] == b"\xbe\0" else "object"
+    for magic, kind in (
+        (b"\x50\xed\x55\xba", "fatbin"),
+        (b"\xed\x43\x4e\x7f", "ltoir"),
+        (b"!<arch>", "object"),
+    ):
+        if image.startswith(magic):
+            return kind
+    return "ptx" if re.search(rb"^\s*\.version\s", image[:65536], re.MULTILINE) else None
+
+
+def is_whole(image: bytes, kind: str) -> bool:
+    """Is all that the header promises there? The driver is told no size, and would read past it."""
+    try:
+        if kind == "cubin":
+            segments, sections, segment_size, segment_count, size, count = struct.unpack_from(
+                "<QQ6xHHHH", image, 0x20
+            )
+            return bool(
+                max(sections + size * count, segments + segment_size * segment_count) <= len(image)
+            )
+        return kind != "fatbin" or sum(struct.unpack_from("<HQ", image, 6)) <= len(image)
+    except struct.error:
+        return False
+
+
+def fatbin_cubins(fatbin: bytes) -> list[int]:
+    """Return the architectures for which a fatbin has machine code."""
+    position, size = struct.unpack_from("<HQ", fatbin, 6)
+    end, architectures = position + size, []
+    while position + 32 <= end:
+        kind, header, payload, architecture = struct.unpack_from("<H2xIQ12xI", fatbin, position)
+        architectures += [architecture] * (kind == 2)
+        position += max(header + payload, 32)
+    return architectures

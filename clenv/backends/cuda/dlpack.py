@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-CUDA = 2
+CUDA, MANAGED = 2, 13
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 
 
 class _Tensor(ctypes.Structure):
@@ -16,6 +17,13 @@ class _Tensor(ctypes.Structure):
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
         ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
     )
 
 
@@ -34,3 +42,18 @@ def export(owner: object, interface: dict[str, Any], device: int) -> object:
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     tensor.data, tensor.device_type, tensor.device_id = interface["data"][0], CUDA, device
     return capsule
+
+
+def read(capsule: object) -> dict[str, Any]:
+    """Describe a capsule as `__cuda_array_interface__` would. The capsule still owns the memory."""
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    size = tensor.bits * tensor.lanes // 8
+    kind = _KINDS.get(tensor.code, "V") if tensor.lanes == 1 else "V"
+    return {
+        "shape": tuple(tensor.shape[: tensor.ndim]),
+        "typestr": f"={kind}{size}",
+        "data": ((tensor.data or 0) + tensor.byte_offset, False),
+        "strides": tuple(s * size for s in tensor.strides[: tensor.ndim])
+        if tensor.strides
+        else None,
+    }

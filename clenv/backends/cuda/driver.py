@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
-from cuda.bindings import driver as cu
+from cuda.bindings import driver
 
 from clenv.backends.lifetime import forked_after_use
 from clenv.errors import DriverError
 
-__all__ = ["Owned", "check", "cu", "current", "failure"]
+cu: Any = driver
 
 _FAULTS = {
     "ILLEGAL_ADDRESS",
@@ -29,6 +31,7 @@ _FAULTS = {
 
 def failure(status: Any, action: str) -> DriverError:
     """Turn a status into an error that says what to do where that is known."""
+    status = cu.CUresult(status)
     name = status.name.removeprefix("CUDA_ERROR_")
     text = (cu.cuGetErrorString(status)[1] or b"unknown error").decode()
     message = f"CUDA could not {action}: {text} ({status.name})."
@@ -47,6 +50,13 @@ def check(result: tuple[Any, ...], action: str) -> Any:
     if result[0]:
         raise failure(result[0], action)
     return result[1] if len(result) == 2 else result[1:]
+
+
+@cache
+def raw_function(name: str) -> Any:
+    """Return a driver function for ctypes. Its arguments must be ctypes objects or small ints."""
+    address = check(cu.cuGetProcAddress(name.encode(), 12000, 0), f"find {name}")[0]
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
 
 @contextmanager
@@ -84,3 +94,14 @@ def _destroy(destroy: Callable[[Any], object], raw: Any, context: Owned | None) 
     elif not cu.cuCtxPushCurrent(context.raw)[0]:
         destroy(raw)
         cu.cuCtxPopCurrent()
+
+
+def borrowed(raw: Any) -> Owned:
+    """Wrap an object that someone else destroys."""
+    return Owned(raw, lambda _: None)
+
+
+def primary_context(device: Any) -> Owned:
+    """Take a reference to a device's primary context."""
+    raw = check(cu.cuDevicePrimaryCtxRetain(device), f"open the context of GPU {int(device)}")
+    return Owned(raw, lambda _: cu.cuDevicePrimaryCtxRelease(device))

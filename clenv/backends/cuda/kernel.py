@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import math
+import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from clenv.backends.cuda.arguments import Arguments
-from clenv.backends.cuda.compiler import Entry
+from clenv.backends.cuda.arguments import Arguments, pack_address
 from clenv.backends.cuda.driver import check, cu, current, failure
-from clenv.backends.cuda.natives import Context, Module, Stream
+from clenv.backends.cuda.foreign import View
+from clenv.backends.cuda.launch import Block, configuration, launcher
+from clenv.backends.cuda.module import CudaProgram
+from clenv.backends.cuda.natives import Stream
 from clenv.backends.geometry import (
     Sizes,
     checked_group,
@@ -20,27 +25,17 @@ from clenv.backends.geometry import (
     groups_covering,
     whole_numbers,
 )
-from clenv.backends.kernel import Extent, Kernel, Refusal
+from clenv.backends.kernel import Kernel, Refusal
+from clenv.backends.shortcut import remember
+from clenv.backends.steps import Site, submit
 from clenv.errors import ClenvError
 from clenv.planning.facts import DeviceFacts
 
 # A launch this large in blocks this small leaves most of the GPU idle for long enough to matter.
 _LARGE_LAUNCH, _SMALL_BLOCK = 1 << 16, 32
-_ALIGNMENT = 16
+_ATTRIBUTE = "CU_FUNC_ATTRIBUTE_"
 
-
-class _Block:
-    """Packed arguments. `address` is that of the array of pointers to them."""
-
-    def __init__(self, values: Sequence[bytes]) -> None:
-        slots = [value.ljust(-(-len(value) // _ALIGNMENT) * _ALIGNMENT, b"\0") for value in values]
-        self._data = ctypes.create_string_buffer(b"".join(slots))
-        self._pointers = (ctypes.c_void_p * len(slots))()
-        position = ctypes.addressof(self._data)
-        for index, slot in enumerate(slots):
-            self._pointers[index] = position
-            position += len(slot)
-        self.address = ctypes.addressof(self._pointers) if slots else 0
+_growing_shared = threading.Lock()
 
 
 class CudaKernel(Kernel):
@@ -48,68 +43,81 @@ class CudaKernel(Kernel):
 
     def __init__(
         self,
+        program: CudaProgram,
         name: str,
-        entry: Entry,
-        module: Module,
+        site: Site,
         stream: Stream,
-        context: Context,
+        device: int,
         facts: DeviceFacts,
     ) -> None:
         self.name = name
-        self.signature = entry.signature
-        self._module = module
+        self.signature = program.kernels[name].signature
+        self._site = site
         self._stream = stream
-        self._context = context
         self._lifetime = stream._lifetime
         self._warned = False
+        self._shared = 0
         limits = facts.cuda_attributes or {}
         self._most_along = facts.max_work_item_sizes or ()
         self._most_blocks = tuple(limits[f"max_grid_dim_{axis}"] for axis in "xyz")
-        with current(context.raw):
-            found = cu.cuModuleGetFunction(module.raw, entry.symbol.encode())
-            self._function = check(found, f"load kernel {name!r}")
+        self._arguments = Arguments(stream, device)
+        with current(stream._lane.context):
+            self._function = program.function(name)
             self.max_group_size = self._attribute("MAX_THREADS_PER_BLOCK")
-            self._most_shared = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
-            arguments = Arguments(context.raw)
-            if entry.signature is None:
-                self._converters = [arguments.converter(None, size) for size in self._sizes()]
+            most_shared = limits["max_shared_memory_per_block_optin"] or facts.local_mem_size or 0
+            self._most_shared = most_shared - self._attribute("SHARED_SIZE_BYTES")
+            if self.signature is None:
+                sizes = self._sizes()
             else:
-                self._converters = [arguments.converter(p, p.size) for p in entry.signature]
+                sizes = [8 if p.kind == "pointer" else p.size or 0 for p in self.signature]
+        parameters = self.signature or [None] * len(sizes)
+        self._converters = list(map(self._arguments.converter, parameters, sizes))
+        self._sizes_of = sizes
+        self._launch = launcher(stream._lane)
+        self._handle = ctypes.c_void_p.from_param(int(self._function))
+
+        # For the shortcut.
+        self._configurations: dict[Any, bytes] = {}
+        self._block = Block(sizes)
+        self._data, self._pointers = memoryview(self._block.data).cast("B"), self._block.pointers
+        self._lock = threading.Lock()
+        self._home = stream._lane.context
+        self._device = device
+        self._in_step = self._arguments.in_step
+        self._cupy: type | None = None
+        self._cupy_stream: Any = None
 
     @property
     def native(self) -> Any:
         self._lifetime.check()
         return self._function
 
-    def __call__(
-        self,
-        *args: Any,
-        size: Extent | None = None,
-        group: Extent | None = None,
-        grid: Extent | None = None,
-        shared: int = 0,
-        **options: Any,
-    ) -> None:
-        self._launch(*self._prepare(args, size, group, grid, shared, options))
+    @property
+    def attributes(self) -> dict[str, int]:
+        """The driver's facts about the kernel, such as `num_regs` and `local_size_bytes`."""
+        function = self.native
+        with current(self._stream._lane.context):
+            results = {a.name: cu.cuFuncGetAttribute(a, function) for a in cu.CUfunction_attribute}
+        return {
+            name.removeprefix(_ATTRIBUTE).lower(): r[1] for name, r in results.items() if not r[0]
+        }
 
-    def bind(
-        self,
-        *args: Any,
-        size: Extent | None = None,
-        group: Extent | None = None,
-        grid: Extent | None = None,
-        shared: int = 0,
-        **options: Any,
-    ) -> Callable[[], None]:
-        block, shape = self._prepare(args, size, group, grid, shared, options)
+    @property
+    def shared(self) -> int:
+        """The bytes of dynamic shared memory for launches with no `shared=`. It can be assigned."""
+        return self._shared
 
-        def launch(_kept_alive: object = args) -> None:
-            self._launch(block, shape)
-
-        return launch
+    @shared.setter
+    def shared(self, count: int) -> None:
+        self._lifetime.check()
+        try:
+            self._shared = self._shared_bytes(count)
+        except Refusal as refusal:
+            raise self._bad_launch(refusal) from None
+        self._configurations = {}
 
     def _attribute(self, name: str) -> int:
-        attribute = getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        attribute = getattr(cu.CUfunction_attribute, _ATTRIBUTE + name)
         return int(check(cu.cuFuncGetAttribute(attribute, self._function), "describe a kernel"))
 
     def _sizes(self) -> list[int]:
@@ -118,26 +126,33 @@ class CudaKernel(Kernel):
             sizes.append(found[2])
         return sizes
 
-    def _prepare(
-        self,
-        args: Sequence[Any],
-        size: object,
-        group: object,
-        grid: object,
-        shared: object,
-        options: dict[str, Any],
-    ) -> tuple[_Block, Sizes]:
-        """Return the packed arguments, and the grid, block and shared bytes as seven numbers."""
-        self._lifetime.check()
+    def _step(
+        self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
+    ) -> CudaStep:
+        grid, shared = options.pop("grid", None), options.pop("shared", None)
         if options:
             raise self._unknown_options(options, "CUDA", "grid= and shared=")
         values = self._convert(args)
         try:
             blocks, block = self._geometry(size, group, grid)
-            shape = (*(*blocks, 1, 1)[:3], *(*block, 1, 1)[:3], self._shared_bytes(shared))
+            count = self._shared if shared is None else self._shared_bytes(shared)
         except Refusal as refusal:
             raise self._bad_launch(refusal) from None
-        return _Block(values), shape
+        shape = (*(*blocks, 1, 1)[:3], *(*block, 1, 1)[:3], count)
+        packed = configuration(shape, self._stream._lane.stream)
+        if grid is None and shared is None and 0 not in blocks:
+            remember(self._configurations, size, group, packed)
+        views = [value for value in values if isinstance(value, View)]
+        self._notice_cupy(views)
+        data = b"".join(pack_address(v.ptr) if isinstance(v, View) else v for v in values)
+        return CudaStep(self, Block(self._sizes_of, data), shape, packed, views, args)
+
+    def _notice_cupy(self, views: Sequence[View]) -> None:
+        """Let the shortcut take CuPy's arrays, once one has passed the full checks here."""
+        cupy = sys.modules.get("cupy")
+        seen = cupy and any(type(view.owner) is cupy.ndarray for view in views)
+        if cupy and seen and hasattr(cupy.ndarray, "_c_contiguous"):
+            self._cupy_stream, self._cupy = cupy.cuda.get_current_stream, cupy.ndarray
 
     def _geometry(self, size: object, group: object, grid: object) -> tuple[Sizes, Sizes]:
         if grid is not None and (size is not None or group is None):
@@ -160,31 +175,78 @@ class CudaKernel(Kernel):
         small = math.prod(block) < min(_SMALL_BLOCK, self.max_group_size)
         if small and math.prod(size) >= _LARGE_LAUNCH and not self._warned:
             self._warned = True
+            level = 2
+            while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("clenv."):
+                level += 1
             warnings.warn(
                 f"kernel {self.name!r}: size={size} divides only into blocks of {block}, which "
                 "leaves most of the GPU idle. Pass group=, and check bounds in the kernel.",
                 RuntimeWarning,
-                stacklevel=5,
+                stacklevel=level,
             )
 
     def _shared_bytes(self, shared: object) -> int:
         count = whole_numbers(shared)
         if count is None or len(count) != 1 or not 0 <= count[0] <= self._most_shared:
             raise Refusal(f"shared= takes 0 to {self._most_shared} bytes, not {shared!r}")
+        # Past 48 KiB a function must opt in. Other kernel objects share it, so it only grows.
+        name = "MAX_DYNAMIC_SHARED_SIZE_BYTES"
+        with _growing_shared, current(self._stream._lane.context):
+            if count[0] > self._attribute(name):
+                attribute = getattr(cu.CUfunction_attribute, _ATTRIBUTE + name)
+                check(
+                    cu.cuFuncSetAttribute(self._function, attribute, count[0]),
+                    "grant shared memory",
+                )
         return count[0]
 
-    def _launch(self, block: _Block, shape: Sizes) -> None:
-        stream = self._stream.raw
-        if 0 in shape[:3]:
-            return
-        (status,) = cu.cuLaunchKernel(self._function, *shape, stream, block.address, 0)
-        if status:
-            raise self._failure(status, shape)
-
-    def _failure(self, status: Any, shape: Sizes) -> ClenvError:
-        if status.name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
+    def _failure(self, status: int, shape: Sizes) -> ClenvError:
+        name = cu.CUresult(status).name
+        if name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
             return self._bad_launch(
                 f"the driver refused grid={shape[:3]}, group={shape[3:6]}, shared={shape[6]} "
-                f"({status.name}). Check them against the kernel's launch attributes"
+                f"({name}). Check them against the kernel's launch attributes"
             )
         return failure(status, f"launch kernel {self.name!r}")
+
+
+@dataclass(frozen=True, slots=True)
+class CudaStep:
+    """A checked launch. `shape` is its grid, its block and its shared bytes."""
+
+    kernel: CudaKernel
+    block: Block
+    shape: Sizes
+    configuration: bytes
+    views: list[View]
+    kept_alive: object
+
+    def run(self) -> None:
+        with self.kernel._arguments.in_order_with(self.views):
+            self.enqueue(self.configuration)
+
+    def enqueue(self, packed: bytes) -> None:
+        """Launch on the stream in a configuration, with no regard for others."""
+        owner = self.kernel
+        if 0 not in self.shape[:3] and (
+            status := owner._launch(packed, owner._handle, self.block.pointers, None)
+        ):
+            raise owner._failure(status, self.shape)
+
+    def bound(self) -> Callable[[], None]:
+        owner = self.kernel
+        lifetime, enqueue, handle = owner._lifetime, owner._launch, owner._handle
+        packed, pointers, in_step = self.configuration, self.block.pointers, owner._in_step
+        foreign = [view for view in self.views if view.stream]
+        only_cupy = all(type(view.owner) is owner._cupy for view in foreign)
+        if 0 in self.shape[:3] or not only_cupy:
+            return lambda: submit(self)
+        cupy_stream, device = owner._cupy_stream if foreign else None, owner._device
+
+        def launch() -> None:
+            if lifetime.detour or (cupy_stream and cupy_stream(device).ptr not in in_step):
+                submit(self)
+            elif status := enqueue(packed, handle, pointers, None):
+                raise owner._failure(status, self.shape)
+
+        return launch

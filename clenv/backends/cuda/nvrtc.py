@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -68,10 +69,24 @@ def header_folders() -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, folders)))
 
 
+@cache
+def identity() -> tuple[object, ...]:
+    """Return what tells this compiler and its headers from others, on any machine."""
+    # NVRTC reports no patch level, but its library's size changes with it.
+    library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    files = ("cuda_runtime_api.h", "cuda/std/__cccl/version.h")
+    headers = [Path(folder, name) for folder in header_folders() for name in files]
+    versions = [
+        re.search(rb"#\s*define \w+_VERSION +(\d+)", h.read_bytes()) for h in headers if h.is_file()
+    ]
+    size = Path(library).stat().st_size if library else None
+    return toolchain().version, size, [int(match[1]) for match in versions if match]
+
+
 def run(
     text: str, headers: Mapping[str, str], options: Sequence[str], expressions: Sequence[str]
 ) -> Output:
-    """Compile a text to a cubin."""
+    """Compile a text to a cubin, or with -dlto to the input of link-time optimisation."""
     texts, names = _encoded(list(headers.values())), _encoded(list(headers))
     program = _check(nvrtc.nvrtcCreateProgram(text.encode(), b"<clenv>", len(names), texts, names))
     try:
@@ -85,7 +100,7 @@ def run(
         lowered = {
             e.decode(): _check(nvrtc.nvrtcGetLoweredName(program, e)).decode() for e in encoded
         }
-        return Output(_fetch(program, "CUBIN"), log, lowered)
+        return Output(_fetch(program, "LTOIR" if "-dlto" in options else "CUBIN"), log, lowered)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

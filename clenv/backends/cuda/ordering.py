@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 from clenv.backends.cuda.driver import check, cu, current
 
-LEGACY_STREAM = 1
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 
 
-def order(context: Any, first: int, then: int) -> None:
-    """Hold later work on stream `then` until what is now on `first` is done."""
+class Lane(NamedTuple):
+    """A stream's handle, with its context's: the default streams mean nothing without one."""
+
+    context: int
+    stream: int
+
+
+def order(first: Lane, then: Lane) -> None:
+    """Hold later work on `then` until what is now on `first` is done."""
     if first == then:
         return
     action = "make one stream wait for another"
-    with current(context):
+    with current(first.context):
         event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), action)
         try:
-            check(cu.cuEventRecord(event, first), action)
-            check(cu.cuStreamWaitEvent(then, event, 0), action)
+            check(cu.cuEventRecord(event, first.stream), action)
+            with current(then.context):
+                check(cu.cuStreamWaitEvent(then.stream, event, 0), action)
         finally:
             cu.cuEventDestroy(event)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,16 +49,22 @@ def probe() -> Probe:
                 f"{nvrtc.BINDINGS_MAJOR}. Update the driver, or install the extra pyclenv[cuda12]."
             )
         count = check(cu.cuDeviceGetCount(), "count devices")
-        devices = tuple(Device(check(cu.cuDeviceGet(i), "reach a device")) for i in range(count))
-        name = f"CUDA {version // 1000}.{version % 1000 // 10}"
-        described = tuple(_describe(device.raw, name, result.notes) for device in devices)
+        devices = [Device(check(cu.cuDeviceGet(i), "reach a device")) for i in range(count)]
+        result.platforms.append(describe_platform(devices, result.notes))
     except DriverError as error:
         return Probe(notes=[f"CUDA: {error}"])
+    return result
+
+
+def describe_platform(devices: Sequence[Device], notes: list[str]) -> Probed:
+    """Describe the driver with these devices. What stops compiling for one joins `notes`."""
+    version = check(cu.cuDriverGetVersion(), "read its version")
+    name = f"CUDA {version // 1000}.{version % 1000 // 10}"
+    described = tuple(_describe(device.raw, name, notes) for device in devices)
     platform = PlatformFacts.model_construct(
         api="cuda", name=_PLATFORM, vendor=_VENDOR, version=name, devices=described
     )
-    result.platforms.append(Probed(platform, platform, devices))
-    return result
+    return Probed(platform, platform, tuple(devices))
 
 
 def _start_driver() -> None:

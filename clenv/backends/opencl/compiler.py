@@ -1,36 +1,33 @@
-"""OpenCL C to a built program."""
+"""Source, SPIR-V and device binaries to a built program."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyopencl as cl
 
 from clenv.building.diagnostics import build_error, restore_positions
-from clenv.building.flatten import flatten
+from clenv.building.flatten import Flat, flatten
 from clenv.building.snapshot import Snapshot
+from clenv.errors import BuildError
+from clenv.planning.facts import DeviceFacts
+from clenv.planning.features import has_feature
 
-ARG_INFO = "-cl-kernel-arg-info"
+_ARG_INFO = "-cl-kernel-arg-info"
+_SPIRV = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 # NVIDIA (driver 580) says this of every kernel.
 _NOISE = re.compile(r"^.*is a kernel, so overriding noinline attribute.*\n?", re.MULTILINE)
 
+# Program.build would add PYOPENCL_BUILD_OPTIONS and a header folder that breaks PoCL when its path
+# has a space, warn about any log, and on some drivers fetch binaries to cache them.
+_Bare: Any = cl._cl._Program
 
-class CompileFailure(Exception):
-    """The compiler refused a text. The argument is its log."""
 
-
-@dataclass(frozen=True, slots=True)
-class Compiled:
-    """A program, and what it takes to compile variants of it."""
-
-    program: cl.Program
-    log: str
-    text: str
-    options: tuple[str, ...]
-    has_arg_info: bool
+class Refused(BuildError):
+    """The driver refused to compile or link."""
 
 
 def kernel_names(program: cl.Program) -> tuple[str, ...]:
@@ -39,46 +36,129 @@ def kernel_names(program: cl.Program) -> tuple[str, ...]:
     return tuple(sorted(program.kernel_names.split(";"))) if program.num_kernels else ()
 
 
-def compile_snapshot(
-    context: cl.Context, devices: Sequence[cl.Device], snapshot: Snapshot
-) -> Compiled:
-    """Build a snapshot, or raise BuildError in terms of the user's files."""
-    flat = flatten(snapshot)
-    options = snapshot.options
-    platform = devices[0].platform.name
-    if platform == "Oclgrind":
-        options += ("-DPYOPENCL_USING_OCLGRIND",)  # pyopencl's headers ask for it
-    # NVIDIA (driver 580) fails on a kernel with no parameters when asked for argument info.
-    attempts = (True, False) if "NVIDIA" in platform else (True,)
-    for arg_info in attempts:
+class Compiler:
+    """Builds one snapshot, and variants of it that tell about its kernels."""
+
+    def __init__(
+        self,
+        context: cl.Context,
+        devices: Sequence[cl.Device],
+        facts: Sequence[DeviceFacts],
+        snapshot: Snapshot,
+    ) -> None:
+        self._context = context
+        self._devices = list(dict.fromkeys(devices))
+        self._facts = facts
+        self.snapshot = snapshot
+        self._platform = facts[0].platform or ""
+        self._target = " and ".join(dict.fromkeys(one.name for one in facts)) + " (OpenCL)"
+
+    @cached_property
+    def texts(self) -> list[Flat | None]:
+        """Each unit's text, or None for a binary."""
+        return [flatten(unit) if unit.binary is None else None for unit in self.snapshot.units]
+
+    def build(self) -> tuple[cl.Program, str, bool]:
+        """Return the program, its log, and whether it was built with argument info."""
         try:
-            asked = (*options, ARG_INFO) if arg_info else options
-            program, log = compile_text(context, devices, flat.text, asked)
-        except CompileFailure as failure:
-            log = str(failure)
-        else:
-            log = restore_positions(log, snapshot, flat)
-            return Compiled(program, log, flat.text, options, arg_info)
-    target = " and ".join(dict.fromkeys(device.name.strip() for device in devices))
-    raise build_error(snapshot, f"{target} (OpenCL)", restore_positions(log, snapshot, flat))
+            return *self._build(arg_info=True), True
+        except Refused:
+            # NVIDIA (driver 580) fails on a kernel with no parameters when asked for that info.
+            if "NVIDIA" not in self._platform:
+                raise
+        return *self._build(arg_info=False), False
 
+    def load(self, binaries: Sequence[bytes]) -> cl.Program:
+        """Make the program from its own earlier binaries. Raises pyopencl's errors."""
+        bare = _Bare(self._context, self._devices, list(binaries))
+        bare._build(options=b"", devices=self._devices)
+        return cl.Program(bare)
 
-def compile_text(
-    context: cl.Context, devices: Sequence[cl.Device], text: str, options: Sequence[str]
-) -> tuple[cl.Program, str]:
-    """Build a text with exactly these options, and return the program with its log."""
-    # Program.build would add PYOPENCL_BUILD_OPTIONS and a header folder that breaks PoCL when
-    # its path has a space, warn about any log, and on some drivers fetch binaries to cache them.
-    bare: Any = cl._cl._Program(context, text)
-    try:
-        bare._build(options=" ".join(options).encode(), devices=list(devices))
-    except cl.Error as error:
-        raise CompileFailure(
-            _log(bare, devices) or f"{error}; options: {' '.join(options)}"
-        ) from None
-    return cl.Program(bare), _log(bare, devices)
+    def binaries(self, program: cl.Program) -> tuple[bytes, ...]:
+        """Fetch what `load` takes. PoCL compiles every kernel to machine code to answer."""
+        made = dict(zip(program.devices, program.binaries, strict=False))
+        # Where PoCL names a parent in place of its parts, that binary serves them all.
+        return tuple(
+            bytes(made.get(device) or next(iter(made.values()))) for device in self._devices
+        )
 
+    def variant(self, before: str = "", after: str = "", unit: int | None = None) -> cl.Program:
+        """Build with text put around one unit, or all. With no `after`, ask for argument info."""
+        return self._build(not after, (before, after, unit))[0]
 
-def _log(bare: Any, devices: Sequence[cl.Device]) -> str:
-    logs = (bare.get_build_info(device, cl.program_build_info.LOG) for device in devices)
-    return "\n".join(dict.fromkeys(_NOISE.sub("", log).strip() for log in logs)).strip()
+    def _build(
+        self, arg_info: bool, change: tuple[str, str, int | None] | None = None
+    ) -> tuple[cl.Program, str]:
+        units = self.snapshot.units
+        parts, logs = [], []
+        for index, (unit, flat) in enumerate(zip(units, self.texts, strict=True)):
+            options = list(unit.options)
+            if flat is None:
+                bare = self._from_binary(unit.binary or b"")
+            else:
+                before, after = change[:2] if change and change[2] in (None, index) else ("", "")
+                bare = _Bare(self._context, before + flat.text + after)
+                options += [_ARG_INFO] * arg_info
+                if self._platform == "Oclgrind":
+                    options.append("-DPYOPENCL_USING_OCLGRIND")  # pyopencl's headers ask for it
+                if change:  # the real build has given the warnings
+                    options = [option for option in options if option != "-Werror"] + ["-w"]
+            parts.append(bare)
+            if len(units) == 1 or flat or (unit.binary or b"").startswith(_SPIRV):
+                logs.append(self._compile(bare, unit, flat, " ".join(options), len(units) == 1))
+        if len(parts) > 1:
+            parts = [self._link(parts, arg_info)]
+            logs.append(self._log(parts[0]))
+        return cl.Program(parts[0]), "\n".join(filter(None, logs))
+
+    def _from_binary(self, binary: bytes) -> Any:
+        problem = f"program {self.snapshot.name!r} cannot be loaded on {self._target}"
+        spirv = binary.startswith(_SPIRV)
+        if spirv and not all(has_feature(facts, "spirv") for facts in self._facts):
+            raise BuildError(
+                f"{problem}: it is SPIR-V, which this driver does not take. "
+                "Add `requires: [spirv]` to its device, or give source."
+            )
+        try:
+            if spirv:
+                return cl.Program(self._context, binary)._get_prg()
+            return _Bare(self._context, self._devices, [binary] * len(self._devices))
+        except cl.Error as error:
+            raise BuildError(
+                f"{problem} ({error}). A device binary suits only the device and driver that made "
+                "it: build it again here, or give source."
+            ) from None
+
+    def _compile(
+        self, bare: Any, unit: Snapshot, flat: Flat | None, options: str, whole: bool
+    ) -> str:
+        failure = None
+        try:
+            if whole:
+                bare._build(options=options.encode(), devices=self._devices)
+            else:
+                bare.compile(options.encode(), self._devices, [])
+        except cl.Error as error:
+            failure = f"{error}; options: {options}"
+        log = self._log(bare)
+        log = restore_positions(log, unit, flat) if flat else log
+        if failure:
+            error_with_lines = build_error(unit, self._target, log or failure)
+            raise Refused(str(error_with_lines), error_with_lines.log)
+        return log
+
+    def _link(self, parts: list[Any], arg_info: bool) -> Any:
+        # PoCL keeps argument info only if the link asks too. It is no link option elsewhere.
+        options = _ARG_INFO if arg_info and self._platform == "Portable Computing Language" else ""
+        try:
+            return _Bare.link(self._context, parts, options.encode(), self._devices)
+        except cl.Error as error:
+            raise Refused(
+                f"program {self.snapshot.name!r} failed to link for {self._target} ({error}). "
+                "Check that each function is defined in exactly one unit.",
+                str(error),
+            ) from None
+
+    def _log(self, bare: Any) -> str:
+        logs = (bare.get_build_info(device, cl.program_build_info.LOG) for device in self._devices)
+        return "\n".join(dict.fromkeys(_NOISE.sub("", log).strip() for log in logs)).strip()

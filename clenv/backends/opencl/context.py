@@ -5,69 +5,66 @@ from __future__ import annotations
 import math
 import shutil
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, cast
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
-from clenv.backends.arguments import not_a_device_array, not_contiguous
+from clenv.backends.arguments import not_a_device_array, not_contiguous, owner_of
+from clenv.backends.lifetime import Lifetime
 from clenv.backends.opencl.arguments import check_context
-from clenv.backends.opencl.compiler import compile_snapshot, kernel_names
-from clenv.backends.opencl.kernel import OpenCLKernel
-from clenv.backends.opencl.signatures import Signatures
+from clenv.backends.opencl.driver import FREE_MEMORY, driver
+from clenv.backends.opencl.kernel import OpenCLKernel, OpenCLStep
+from clenv.backends.opencl.program import OpenCLProgram
+from clenv.backends.opencl.shortcut import kernel_class
+from clenv.backends.opencl.timing import OpenCLTimer
 from clenv.backends.protocol import ContextRequest
+from clenv.backends.steps import Site
 from clenv.building.snapshot import Snapshot
 from clenv.config.layout import QueueEntry
-from clenv.errors import DriverError
+from clenv.errors import ConfigError, DriverError
 from clenv.planning.facts import DeviceFacts
 
-_FREE_MEMORY = "Free device memory, or use smaller arrays."
-
-
-@dataclass(frozen=True, slots=True)
-class OpenCLProgram:
-    """`signatures` has an item for each device, as a typedef may differ between them."""
-
-    native: cl.Program
-    kernel_names: tuple[str, ...]
-    log: str
-    signatures: tuple[Signatures, ...]
-
-
-@contextmanager
-def _driver(action: str) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        full = isinstance(error, cl.MemoryError) or error.code == cl.status_code.INVALID_BUFFER_SIZE
-        advice = _FREE_MEMORY if full else "Check the driver, and the kernels that ran before."
-        raise DriverError(f"OpenCL could not {action} ({error}). {advice}") from None
+_OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 class OpenCLContext:
     """pyopencl releases an object with its last reference, so closing is letting go."""
 
+    builds_in_parallel = False  # threads gain nothing on PoCL or NVIDIA
+
     def __init__(self, request: ContextRequest) -> None:
         self._entry = request.entry
         self._facts = request.facts
-        self._lifetime = request.lifetime
+        self._prebuilt = request.prebuilt
         self._lock = threading.Lock()
+        self._in_flight: deque[cl.Event] = deque()
+        self.lifetime = Lifetime()
         self.platform = request.platform
         # Not context.devices: on PoCL that gives the parent of a sub-device.
         self.devices = tuple(request.devices)
         _check_linker(request.facts[0])
-        properties = [self._queue_properties(queue) for queue in request.entry.queues]
-        with _driver(f"open context {request.entry.name!r} on {request.facts[0].name}"):
-            self.native = cl.Context(list(dict.fromkeys(self.devices)))
-            self.queues = [
-                cl.CommandQueue(self.native, self.devices[queue.device], bits)
-                for queue, bits in zip(request.entry.queues, properties, strict=True)
+        adopted, entries = request.adopted, request.entry.queues
+        properties = [self._queue_properties(queue) for queue in entries]
+        with driver(f"open context {request.entry.name!r} on {request.facts[0].name}"):
+            self.native = (
+                adopted.context if adopted else cl.Context(list(dict.fromkeys(self.devices)))
+            )
+            self.queues = list(adopted.queues if adopted else ()) or [
+                cl.CommandQueue(self.native, self.devices[entry.device], bits)
+                for entry, bits in zip(entries, properties, strict=True)
             ]
+        for entry, bits, queue in zip(entries, properties, self.queues, strict=True):
+            if bits & ~queue.properties:
+                raise ConfigError(
+                    f"queue {entry.name!r} asks for profiling or out_of_order, and the adopted "
+                    "queue was made without it. Remove the key, or adopt another queue."
+                )
 
     def _queue_properties(self, queue: QueueEntry) -> Any:
         facts = self._facts[queue.device]
@@ -85,80 +82,127 @@ class OpenCLContext:
         return bits
 
     def build(self, snapshot: Snapshot) -> OpenCLProgram:
-        with _driver(f"build program {snapshot.name!r}"):
-            compiled = compile_snapshot(self.native, list(dict.fromkeys(self.devices)), snapshot)
-            names = kernel_names(compiled.program)
-        signatures = tuple(Signatures(self.native, device, compiled) for device in self.devices)
-        return OpenCLProgram(compiled.program, names, compiled.log, signatures)
+        return OpenCLProgram(self.native, self.devices, self._facts, snapshot, self._prebuilt)
 
-    def kernel(self, program: OpenCLProgram, name: str, queue: int) -> OpenCLKernel:
-        device = self._entry.queues[queue].device
-        with self._lock, _driver(f"make kernel {name!r}"):
-            signature = program.signatures[device].of(name)
-            return OpenCLKernel(
-                program.native,
-                name,
-                signature,
-                self.queues[queue],
-                self.devices[device],
-                self._lifetime,
-            )
+    def kernel(self, program: OpenCLProgram, name: str, site: Site) -> OpenCLKernel:
+        index = self._entry.queues[site.queue].device
+        queue, device = self.queues[site.queue], self.devices[index]
+        with self._lock, driver(f"make kernel {name!r}"):
+            signature = program.signatures[index].of(name)
+            make = kernel_class(signature)
+            return make(program.native, name, signature, site, queue, device, self.lifetime)
 
     def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         action = f"allocate {dtype} of shape {shape}"
-        # Some drivers allocate on first use, and would fail far from the cause.
-        facts = self._facts[self._entry.queues[queue].device]
-        if facts.global_mem_size and math.prod(shape) * dtype.itemsize > facts.global_mem_size:
-            has = f"{facts.name} has {facts.global_mem_size} bytes"
-            raise DriverError(f"OpenCL could not {action}: {has}. {_FREE_MEMORY}")
-        with _driver(action):
+        self._check_size(queue, math.prod(shape) * dtype.itemsize, action)
+        with driver(action):
             return Array(self.queues[queue], shape, dtype)
 
-    def to_device(self, queue: int, host: NDArray[Any]) -> Any:
-        array: Any = self.empty(queue, host.shape, host.dtype)
-        if host.size:
-            with _driver(f"copy {host.nbytes} bytes to the device"):
-                cl.enqueue_copy(self.queues[queue], array.base_data, _bytes_of(host))
-                # A blocking write may return before other queues can see the data.
-                self.queues[queue].finish()
-        return array
+    def pinned(self, queue: int, size: int) -> Any:
+        action = f"allocate {size} bytes of pinned memory"
+        self._check_size(queue, size, action)
+        with driver(action):
+            buffer = cl.Buffer(self.native, cl.mem_flags.ALLOC_HOST_PTR, size)
+            access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+            mapped = cl.enqueue_map_buffer(
+                self.queues[queue], buffer, access, 0, (size,), np.dtype("u1")
+            )
+        return mapped[0]
 
-    def to_host(self, queue: int, array: Any) -> NDArray[Any]:
+    def _check_size(self, queue: int, size: int, action: str) -> None:
+        # Some drivers allocate on first use, and would fail far from the cause.
+        facts = self._facts[self._entry.queues[queue].device]
+        if size > (facts.global_mem_size or size):
+            has = f"{facts.name} has {facts.global_mem_size} bytes"
+            raise DriverError(f"OpenCL could not {action}: {has}. {FREE_MEMORY}")
+
+    def inspect(self, queue: int, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
         if not isinstance(array, Array):
             raise not_a_device_array(array)
         check_context(array, self.native)
         if not array.flags.c_contiguous:
             raise not_contiguous()
-        host = np.empty(array.shape, array.dtype)
-        with _driver(f"copy {host.nbytes} bytes to the host"):
-            self.queues[queue].finish()  # a copy alone would not wait on an out-of-order queue
-            if host.size:
-                cl.enqueue_copy(
-                    self.queues[queue],
-                    _bytes_of(host),
-                    cast(Any, array.base_data),
-                    src_offset=array.offset,
-                    wait_for=array.events,
-                )
-        return host
+        return array.shape, array.dtype
+
+    def copy(self, queue: int, target: Any, source: Any) -> None:
+        ends: list[Any] = []
+        keywords: dict[str, Any] = {}
+        events, blocks = [], False
+        for array, offset in ((target, "dst_offset"), (source, "src_offset")):
+            if isinstance(array, np.ndarray):
+                ends.append(array.reshape(-1).view(np.uint8))
+                keywords["is_blocking"] = False
+                blocks = not isinstance(owner_of(array), cl.MemoryMap)
+            else:
+                ends.append(array.base_data)
+                keywords[offset] = array.offset
+                events += array.events
+        if "is_blocking" not in keywords:
+            keywords["byte_count"] = source.nbytes
+        native = self.queues[queue]
+        with driver(f"copy {source.nbytes} bytes"):
+            self._fence(native)
+            event = cl.enqueue_copy(native, *ends, wait_for=events, **keywords)
+            self._fence(native)
+            if blocks:
+                event.wait()
+            else:
+                native.flush()
+                self._keep(event)
+
+    def _fence(self, queue: cl.CommandQueue) -> None:
+        if queue.properties & _OUT_OF_ORDER:
+            cl.enqueue_barrier(queue)
+
+    def _keep(self, event: cl.Event) -> None:
+        # pyopencl waits for a copy when its event is dropped.
+        with self._lock:
+            self._in_flight.append(event)
+            while self._in_flight and self._in_flight[0].command_execution_status <= 0:
+                self._in_flight.popleft()
 
     def wait(self, queue: int, other: int) -> None:
-        with _driver("make one queue wait for another"):
+        with driver("make one queue wait for another"):
             marker = cl.enqueue_marker(self.queues[other])
             self.queues[other].flush()
             cl.enqueue_barrier(self.queues[queue], wait_for=[marker])
 
     def finish(self, queue: int) -> None:
-        with _driver(f"finish queue {self._entry.queues[queue].name!r}"):
+        with driver(f"finish queue {self._entry.queues[queue].name!r}"):
             self.queues[queue].finish()
 
+    def replay(self, queue: int, steps: Sequence[OpenCLStep]) -> Callable[[], None]:
+        native, enqueue = self.queues[queue], cl.enqueue_nd_range_kernel
+        launches = [(native, s.frozen(), *s.geometry) for s in steps if 0 not in s.geometry[0]]
+        arrays = list({id(array): array for step in steps for array in step.arrays}.values())
+        fenced = native.properties & _OUT_OF_ORDER
+
+        def run() -> None:
+            try:
+                if events := [event for array in arrays for event in array.events]:
+                    cl.enqueue_barrier(native, wait_for=events)
+                for launch in launches:
+                    if fenced:
+                        cl.enqueue_barrier(native)
+                    enqueue(*launch)
+            except cl.Error:
+                with driver("replay recorded launches"):
+                    raise
+
+        return run
+
+    def timer(self) -> OpenCLTimer:
+        return OpenCLTimer(
+            self.queues, [self.devices[queue.device] for queue in self._entry.queues]
+        )
+
     def close(self) -> None:
-        self.queues = []
-        del self.native
-
-
-def _bytes_of(host: NDArray[Any]) -> NDArray[np.uint8]:
-    return host.reshape(-1).view(np.uint8)
+        for queue in self.queues:
+            with suppress(cl.Error):
+                queue.finish()
+        self.lifetime.close()
+        self._in_flight.clear()
+        self.queues, self.native = [], None
 
 
 def _check_linker(facts: DeviceFacts) -> None:

@@ -5,19 +5,32 @@ from __future__ import annotations
 import operator
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pyopencl as cl
 from pyopencl.array import Array
 
 from clenv.backends.geometry import Sizes, checked_group, extent, groups_covering
-from clenv.backends.kernel import Extent, Kernel, Refusal
+from clenv.backends.kernel import Kernel, Refusal
 from clenv.backends.lifetime import Lifetime
 from clenv.backends.opencl.arguments import converter
+from clenv.backends.shortcut import remember
 from clenv.backends.signature import Signature
+from clenv.backends.steps import Site, submit
 from clenv.errors import ClenvError, DriverError
 
 Geometry = tuple[Sizes, Sizes | None, Sizes | None]
+
+# pyopencl's set_arg tries each kind of argument in turn, and takes microseconds to reach bytes.
+PRIVATE_SETTERS = hasattr(cl.Kernel, "_set_arg_buf")
+
+
+def _unset() -> object:
+    """Stand for no argument, both as itself and as a weak reference."""
+    return _unset
 
 
 class OpenCLKernel(Kernel):
@@ -28,6 +41,7 @@ class OpenCLKernel(Kernel):
         program: cl.Program,
         name: str,
         signature: Signature | None,
+        site: Site,
         queue: cl.CommandQueue,
         device: cl.Device,
         lifetime: Lifetime,
@@ -35,68 +49,39 @@ class OpenCLKernel(Kernel):
         self.name = name
         self.signature = signature
         self._program = program
+        self._site = site
         self._queue = queue
+        self._context = queue.context
         self._lifetime = lifetime
         self._kernel = cl.Kernel(program, name)
+        self._set_memory = self._kernel.set_arg
+        self._set_bytes = _bytes_setter(self._kernel)
         # Setting arguments and queueing are separate calls, which threads must not interleave.
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         query, ask = cl.kernel_work_group_info, self._kernel.get_work_group_info
         self.max_group_size = ask(query.WORK_GROUP_SIZE, device)
         self._required_group = tuple(ask(query.COMPILE_WORK_GROUP_SIZE, device))
         self._most_along = tuple(device.max_work_item_sizes)
         self._local_room = device.local_mem_size - ask(query.LOCAL_MEM_SIZE, device)
         parameters = [None] * self._kernel.num_args if signature is None else signature
-        self._converters = [converter(parameter, queue.context) for parameter in parameters]
+        self._converters = [converter(parameter, self._context) for parameter in parameters]
+        # For the shortcut: sizes that were checked, and the arguments that the kernel now has.
+        self._geometries: dict[Any, tuple[Sizes, Sizes | None]] = {}
+        self._current: list[Any] = [_unset] * len(parameters)
 
     @property
     def native(self) -> cl.Kernel:
         self._lifetime.check()
-        return self._kernel
+        return self._for_users
 
-    def __call__(
-        self,
-        *args: Any,
-        size: Extent | None = None,
-        group: Extent | None = None,
-        wait_for: Sequence[cl.Event] | None = None,
-        offset: Extent | None = None,
-        **options: Any,
-    ) -> cl.Event:
-        values, geometry = self._check(args, size, group, offset, options)
-        events = self._events(wait_for, args)
-        with self._lock:
-            self._set_arguments(self._kernel, values)
-            return self._enqueue(self._kernel, geometry, events)
+    @cached_property
+    def _for_users(self) -> cl.Kernel:
+        return cl.Kernel(self._program, self.name)
 
-    def bind(
-        self,
-        *args: Any,
-        size: Extent | None = None,
-        group: Extent | None = None,
-        wait_for: Sequence[cl.Event] | None = None,
-        offset: Extent | None = None,
-        **options: Any,
-    ) -> Callable[..., cl.Event]:
-        values, geometry = self._check(args, size, group, offset, options)
-        kernel = cl.Kernel(self._program, self.name)
-        self._set_arguments(kernel, values)
-        always = self._events(wait_for, ())
-
-        def launch(wait_for: Sequence[cl.Event] | None = None) -> cl.Event:
-            self._lifetime.check()
-            return self._enqueue(kernel, geometry, always + self._events(wait_for, args))
-
-        return launch
-
-    def _check(
-        self,
-        args: Sequence[Any],
-        size: object,
-        group: object,
-        offset: object,
-        options: dict[str, Any],
-    ) -> tuple[list[Any], Geometry]:
-        self._lifetime.check()
+    def _step(
+        self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
+    ) -> OpenCLStep:
+        wait_for, offset = options.pop("wait_for", None), options.pop("offset", None)
         if options:
             raise self._unknown_options(options, "OpenCL", "wait_for= and offset=")
         values = self._convert(args)
@@ -107,9 +92,13 @@ class OpenCLKernel(Kernel):
                 f"{local} bytes of local memory were asked for, and {self._local_room} are left"
             )
         try:
-            return values, self._geometry(size, group, offset)
+            geometry = self._geometry(size, group, offset)
         except Refusal as refusal:
             raise self._bad_launch(refusal) from None
+        if 0 not in geometry[0]:
+            remember(self._geometries, size, group, geometry[:2])
+        arrays = tuple(arg for arg in args if isinstance(arg, Array))
+        return OpenCLStep(self, values, geometry, arrays, self._events(wait_for))
 
     def _geometry(self, size: object, group: object, offset: object) -> Geometry:
         items = extent("size", size)
@@ -131,32 +120,87 @@ class OpenCLKernel(Kernel):
             )
         return rounded, local, start
 
-    def _events(self, wait_for: Any, args: Sequence[Any]) -> list[cl.Event]:
-        """Return the events given, with those of pyopencl's pending work on the arrays."""
-        events = (
-            list(wait_for) if hasattr(wait_for, "__iter__") else [wait_for] * (wait_for is not None)
-        )
+    def _events(self, wait_for: Any) -> list[cl.Event]:
+        if wait_for is None:
+            return []
+        events = list(wait_for) if hasattr(wait_for, "__iter__") else [wait_for]
         if not all(isinstance(event, cl.Event) for event in events):
             raise self._bad_launch(f"wait_for= takes pyopencl events, not {wait_for!r}")
-        return events + [event for arg in args if isinstance(arg, Array) for event in arg.events]
+        return events
 
     def _set_arguments(self, kernel: cl.Kernel, values: Sequence[Any]) -> None:
+        set_bytes = _bytes_setter(kernel)
         for index, value in enumerate(values):
             try:
-                kernel.set_arg(index, value)
+                (set_bytes if type(value) is bytes else kernel.set_arg)(index, value)
             except cl.Error as error:
                 raise self._bad_argument(index, f"was refused by the driver ({error})") from None
 
-    def _enqueue(self, kernel: cl.Kernel, geometry: Geometry, events: list[cl.Event]) -> cl.Event:
-        try:
-            if 0 in geometry[0]:
-                return cl.enqueue_marker(self._queue, wait_for=events)
-            return cl.enqueue_nd_range_kernel(self._queue, kernel, *geometry, events)
-        except cl.Error as error:
-            raise self._failure(error, geometry) from None
-
-    def _failure(self, error: cl.Error, geometry: Geometry) -> ClenvError:
+    def _failure(self, error: cl.Error, geometry: Sequence[Sizes | None]) -> ClenvError:
         message = f"the driver refused size={geometry[0]}, group={geometry[1]} ({error})"
         if isinstance(error, cl.LogicError):
             return self._bad_launch(message)
         return DriverError(f"kernel {self.name!r}: {message}. Try smaller arrays or groups.")
+
+
+def _bytes_setter(kernel: Any) -> Any:
+    return kernel._set_arg_buf if PRIVATE_SETTERS else kernel.set_arg
+
+
+@dataclass(frozen=True, slots=True)
+class OpenCLStep:
+    """A checked launch. It also waits for pyopencl's pending work on its arrays."""
+
+    kernel: OpenCLKernel
+    values: list[Any]
+    geometry: Geometry
+    arrays: tuple[Array, ...]
+    wait_for: list[cl.Event]
+
+    def run(self, queue: cl.CommandQueue | None = None, after: Sequence[cl.Event] = ()) -> cl.Event:
+        owner = self.kernel
+        events = [*self.wait_for, *after, *_unfinished(self.arrays)]
+        queue = queue or owner._queue
+        try:
+            if 0 in self.geometry[0]:
+                return cl.enqueue_marker(queue, wait_for=events)
+            with owner._lock:
+                owner._current[:] = [_unset] * len(self.values)
+                owner._set_arguments(owner._kernel, self.values)
+                return cl.enqueue_nd_range_kernel(queue, owner._kernel, *self.geometry, events)
+        except cl.Error as error:
+            raise owner._failure(error, self.geometry) from None
+
+    def frozen(self) -> cl.Kernel:
+        """Return a kernel of its own, with the arguments set."""
+        kernel = cl.Kernel(self.kernel._program, self.kernel.name)
+        self.kernel._set_arguments(kernel, self.values)
+        return kernel
+
+    def bound(self) -> Callable[..., cl.Event]:
+        owner, kernel, enqueue = self.kernel, self.frozen(), cl.enqueue_nd_range_kernel
+        lifetime, queue, (size, group, offset) = owner._lifetime, owner._queue, self.geometry
+        unusual = bool(self.wait_for) or 0 in size
+        # pyopencl changes these lists in place, and comparing them is the quickest test.
+        pending = [array.events for array in self.arrays]
+        idle: list[list[cl.Event]] = [[] for _ in pending]
+
+        def launch(wait_for: Sequence[cl.Event] | None = None) -> Any:
+            if lifetime.detour or unusual or wait_for is not None or pending != idle:
+                return submit(replace(self, wait_for=self.wait_for + owner._events(wait_for)))
+            try:
+                return enqueue(queue, kernel, size, group, offset)
+            except cl.Error as error:
+                raise owner._failure(error, self.geometry) from None
+
+        return launch
+
+
+def _unfinished(arrays: Sequence[Array]) -> list[cl.Event]:
+    """Return pyopencl's pending events, and drop those that are over but would slow each launch."""
+    for array in arrays:
+        for event in list(array.events):
+            if event.command_execution_status == cl.command_execution_status.COMPLETE:
+                with suppress(ValueError):  # another thread was first
+                    array.events.remove(event)
+    return [event for array in arrays for event in array.events]

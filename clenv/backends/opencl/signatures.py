@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from clenv.backends.opencl.compiler import (
-    ARG_INFO,
-    Compiled,
-    CompileFailure,
-    compile_text,
-    kernel_names,
+from clenv.backends.opencl.compiler import Compiler, Refused, kernel_names
+from clenv.backends.signature import (
+    C_SCALARS,
+    Parameter,
+    ParameterKind,
+    Signature,
+    signature_data,
+    signature_from,
 )
-from clenv.backends.signature import C_SCALARS, Parameter, ParameterKind, Signature
 
 _LANES = (1, 2, 3, 4, 8, 16)
 _BUILT_IN = {
@@ -52,62 +54,84 @@ def _built_in(name: str) -> _Type:
     return _Type(dtype, lanes, np.dtype(dtype).itemsize * (4 if lanes == 3 else lanes))
 
 
-class Signatures:
-    """Finds signatures on demand, since a named type costs a second compilation."""
+_PLAIN_TYPES = {"void": _Type(), **{name: _built_in(name) for name in _BUILT_IN}}
 
-    def __init__(self, context: cl.Context, device: cl.Device, compiled: Compiled) -> None:
-        self._context = context
+
+class Signatures:
+    """Finds signatures on demand, since a named type costs a second compilation.
+
+    `known` is what an earlier `known()` returned: a program made from a binary can tell nothing.
+    """
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        program: cl.Program,
+        device: cl.Device,
+        has_arg_info: bool,
+        known: dict[str, Any] | None = None,
+    ) -> None:
+        self._compiler = compiler
+        self._program = program
         self._device = device
-        self._compiled = compiled
+        self._has_arg_info = has_arg_info
+        self._signatures = {name: signature_from(data) for name, data in (known or {}).items()}
         self._declared: dict[str, list[_Declared] | None] | None = None
-        self._types = {"void": _Type(), **{name: _built_in(name) for name in _BUILT_IN}}
+        self._types: dict[int, dict[str, _Type]] = {}
 
     def of(self, kernel: str) -> Signature | None:
         """Return a kernel's parameters, or None if the driver cannot tell them."""
-        if self._declared is None:
-            self._declared = self._read_declarations()
-        declared = self._declared[kernel]
-        if declared is None:
+        if kernel not in self._signatures:
+            self._signatures[kernel] = self._find(kernel)
+        return self._signatures[kernel]
+
+    def known(self) -> dict[str, Any]:
+        """Return as JSON data the signatures that need no further compilation."""
+        for kernel, declared in (self._declarations() if self._has_arg_info else {}).items():
+            if not _named_types(declared or ()):
+                self.of(kernel)
+        return {name: signature_data(signature) for name, signature in self._signatures.items()}
+
+    def _find(self, kernel: str) -> Signature | None:
+        everything = self._declarations()
+        if (declared := everything[kernel]) is None:
             return None
-        if self._unresolved(declared):
-            everything = [one for each in self._declared.values() for one in each or ()]
-            self._resolve(self._unresolved(everything))
-        return tuple(map(self._parameter, declared))
+        types = _PLAIN_TYPES
+        if _named_types(declared) and (unit := self._unit_of(kernel)) is not None:
+            if unit not in self._types:
+                siblings = [
+                    each for name, each in everything.items() if self._unit_of(name) == unit
+                ]
+                names = _named_types([one for each in siblings for one in each or ()])
+                self._types[unit] = _PLAIN_TYPES | self._resolve(names, unit)
+            types = self._types[unit]
+        return tuple(_parameter(one, types.get(one.element, _Type())) for one in declared)
 
-    def _parameter(self, declared: _Declared) -> Parameter:
-        found = self._types.get(declared.element, _Type())
-        kind = "opaque" if declared.kind == "value" and found.size is None else declared.kind
-        return Parameter(
-            declared.name, declared.type_name, kind, found.dtype, found.lanes, found.size
-        )
+    def _unit_of(self, kernel: str) -> int | None:
+        """Return the source unit in which a kernel's types are declared."""
+        texts = {index: flat.text for index, flat in enumerate(self._compiler.texts) if flat}
+        if len(self._compiler.texts) > 1:
+            texts = {i: text for i, text in texts.items() if re.search(rf"\b{kernel}\s*\(", text)}
+        return next(iter(texts), None)
 
-    def _unresolved(self, declared: Sequence[_Declared]) -> list[str]:
-        names = (one.element for one in declared if one.kind in ("value", "pointer"))
-        return sorted(set(names) - self._types.keys())
+    def _declarations(self) -> dict[str, list[_Declared] | None]:
+        if self._declared is None:
+            program = self._program
+            names = kernel_names(program)
+            bare = []
+            if not self._has_arg_info:
+                # Ask about a copy in which every kernel has a parameter.
+                bare = [name for name in names if cl.Kernel(program, name).num_args == 0]
+                macros = (f"#define {name}(clenv_void) {name}(int clenv_unused)\n" for name in bare)
+                with suppress(Refused):
+                    program = self._compiler.variant(before="".join(macros))
+            self._declared = {
+                name: [] if name in bare else _declarations(cl.Kernel(program, name))
+                for name in names
+            }
+        return self._declared
 
-    def _variant(self, text: str, *options: str) -> cl.Program:
-        # Warnings were given by the real build, and here -Werror must not make them matter.
-        kept = [option for option in self._compiled.options if option != "-Werror"]
-        return compile_text(self._context, [self._device], text, [*kept, "-w", *options])[0]
-
-    def _read_declarations(self) -> dict[str, list[_Declared] | None]:
-        program = self._compiled.program
-        names = kernel_names(program)
-        bare = [name for name in names if cl.Kernel(program, name).num_args == 0]
-        if not self._compiled.has_arg_info:
-            # Ask about a copy in which every kernel has a parameter.
-            macros = "".join(
-                f"#define {name}(clenv_void) {name}(int clenv_unused)\n" for name in bare
-            )
-            try:
-                program = self._variant(macros + self._compiled.text, ARG_INFO)
-            except CompileFailure:
-                return {name: [] if name in bare else None for name in names}
-        return {
-            name: [] if name in bare else _declarations(cl.Kernel(program, name)) for name in names
-        }
-
-    def _resolve(self, names: list[str]) -> None:
+    def _resolve(self, names: list[str], unit: int) -> dict[str, _Type]:
         """Have the compiler spell each type's kind and size in kernels' attributes.
 
         They can be read without running anything. A byte goes in each kernel, as a driver may
@@ -115,22 +139,32 @@ class Signatures:
         """
         probes = "".join(_probe_kernels(number, name) for number, name in enumerate(names))
         try:
-            program = self._variant(self._compiled.text + probes)
-        except CompileFailure:
+            program = self._compiler.variant(after=probes, unit=unit)
+        except Refused:
             if len(names) == 1:  # an incomplete type has no size to check
-                self._types[names[0]] = _Type()
-            else:
-                self._resolve(names[: len(names) // 2])
-                self._resolve(names[len(names) // 2 :])
-            return
+                return {}
+            half = len(names) // 2
+            return self._resolve(names[:half], unit) | self._resolve(names[half:], unit)
         query: Any = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        types = {}
         for number, name in enumerate(names):
             kernels = (cl.Kernel(program, f"clenv_{number}_{i}") for i in range(_SIZE_BYTES + 1))
             kind, *size = (k.get_work_group_info(query, self._device)[0] - 1 for k in kernels)
             if kind > 0:
-                self._types[name] = _built_in(list(_BUILT_IN)[kind - 1])
+                types[name] = _built_in(list(_BUILT_IN)[kind - 1])
             else:
-                self._types[name] = _Type(size=int.from_bytes(bytes(size), "little"))
+                types[name] = _Type(size=int.from_bytes(bytes(size), "little"))
+        return types
+
+
+def _named_types(declared: Sequence[_Declared]) -> list[str]:
+    names = {one.element for one in declared if one.kind in ("value", "pointer")}
+    return sorted(names - _PLAIN_TYPES.keys())
+
+
+def _parameter(declared: _Declared, found: _Type) -> Parameter:
+    kind = "opaque" if declared.kind == "value" and found.size is None else declared.kind
+    return Parameter(declared.name, declared.type_name, kind, found.dtype, found.lanes, found.size)
 
 
 def _probe_kernels(number: int, name: str) -> str:

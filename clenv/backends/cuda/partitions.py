@@ -1,0 +1,52 @@
+"""Green contexts: parts of a GPU with multiprocessors of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from clenv.backends.cuda.driver import Owned, check, cu, primary_context
+from clenv.backends.cuda.natives import Device
+from clenv.config.selectors import Partition
+from clenv.errors import SelectionError
+from clenv.planning.facts import DeviceFacts
+
+_SM = cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+
+
+def split(
+    device: Device, facts: DeviceFacts, parts: Mapping[str, Partition]
+) -> list[tuple[Any, DeviceFacts]]:
+    """Take each part out of what the earlier ones left."""
+    action = f"partition {facts.name}"
+    left = check(cu.cuDeviceGetDevResource(device.raw, _SM), action)
+    source = primary_context(device.raw)
+    made: list[tuple[Any, DeviceFacts]] = []
+    for name, part in parts.items():
+        room = left.sm.smCount
+        if made and room:
+            # The driver splits a remainder only after it has been made a context of its own.
+            source = _green_context(device, left, source)
+            left = check(cu.cuGreenCtxGetDevResource(source.raw, _SM), action)
+        status, groups, count, left = cu.cuDevSmResourceSplitByCount(1, left, 0, part.units)
+        if status or not count:
+            raise SelectionError(
+                f"device {name!r} asks for {part.units} multiprocessors of {facts.name}, which "
+                f"rounds parts up and has {room} left. Ask for fewer."
+            )
+        changes = {
+            "max_compute_units": groups[0].sm.smCount,
+            "parent_device": facts.name,
+            "partition_type": ("equally" if part.equally else "by_counts",),
+        }
+        green = _green_context(device, groups[0], source)
+        made.append((Device(device.raw, green), facts.model_copy(update=changes)))
+    return made
+
+
+def _green_context(device: Device, resource: Any, source: Owned) -> Owned:
+    action = "make a green context"
+    description = check(cu.cuDevResourceGenerateDesc([resource], 1), action)
+    flags = cu.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+    raw = check(cu.cuGreenCtxCreate(description, device.raw, flags), action)
+    return Owned(raw, lambda raw, _outlived=source: cu.cuGreenCtxDestroy(raw))  # type: ignore[misc]

@@ -1,0 +1,44 @@
+"""An application's own pyopencl objects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from clenv.backends.opencl.queries import device_facts
+from clenv.backends.protocol import Adopted, Probed
+from clenv.errors import ConfigError
+from clenv.planning.inventory import PlatformFacts
+
+
+def adopt(context: Any, queues: Sequence[Any]) -> Adopted:
+    """Describe a context and its queues. A list of devices stands for a new context over them."""
+    if isinstance(context, list) and all(isinstance(device, cl.Device) for device in context):
+        if len({device.platform for device in context}) > 1:
+            raise ConfigError("a context is on one platform, and these devices are on several.")
+        devices, context = context, cl.Context(context)
+    elif isinstance(context, cl.Context):
+        # On PoCL a context over sub-devices names their parent, where its queues name them.
+        devices = [] if queues else list(context.devices)
+    else:
+        raise ConfigError(f"adopt() needs a pyopencl.Context or a CUDA context, not {context!r}.")
+    for position, queue in enumerate(queues):
+        if not isinstance(queue, cl.CommandQueue) or queue.context != context:
+            raise ConfigError(
+                f"queues[{position}] is not a pyopencl.CommandQueue of the adopted context. "
+                "Pass that context's own queues, or none."
+            )
+    devices = list(dict.fromkeys([*(queue.device for queue in queues), *devices]))
+    platform = devices[0].platform
+    name = platform.name.strip()
+    facts = PlatformFacts.model_construct(
+        api="opencl",
+        name=name,
+        vendor=platform.vendor.strip(),
+        version=platform.version.strip(),
+        devices=tuple(device_facts(device, name) for device in devices),
+    )
+    positions = tuple(devices.index(queue.device) for queue in queues)
+    return Adopted(Probed(facts, platform, tuple(devices)), context, tuple(queues), positions)

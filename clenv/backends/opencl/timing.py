@@ -1,0 +1,73 @@
+"""Device times of OpenCL launches."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+
+from clenv.backends.opencl.driver import driver
+from clenv.backends.opencl.kernel import OpenCLStep
+
+_PROFILING = cl.command_queue_properties.PROFILING_ENABLE
+
+
+@dataclass(frozen=True, slots=True)
+class _Timing:
+    event: cl.Event
+    origin: tuple[int, float]
+
+    def done(self) -> bool:
+        return self.event.command_execution_status <= cl.command_execution_status.COMPLETE
+
+    def read(self) -> tuple[float, float]:
+        with driver("time a kernel"):
+            self.event.wait()
+            device, host = self.origin
+            start, end = self.event.profile.start, self.event.profile.end
+        return host + (start - device) * 1e-9, host + (end - device) * 1e-9
+
+
+class OpenCLTimer:
+    """A queue made without profiling cannot gain it, so its launches run on a twin that has it."""
+
+    def __init__(self, queues: Sequence[Any], devices: Sequence[cl.Device]) -> None:
+        with driver("start timing"):
+            self._queues = queues
+            self._timed = [
+                queue
+                if queue.properties & _PROFILING
+                else cl.CommandQueue(queue.context, device, queue.properties | _PROFILING)
+                for queue, device in zip(queues, devices, strict=True)
+            ]
+            # Queues on one device share its clock, so they share one origin and can be compared.
+            origins = {
+                device: _origin(queue) for queue, device in zip(self._timed, devices, strict=True)
+            }
+            self._origins = [origins[device] for device in devices]
+
+    def __call__(self, step: OpenCLStep) -> tuple[cl.Event, _Timing]:
+        index = step.kernel._site.queue
+        queue, timed = self._queues[index], self._timed[index]
+        if timed is queue:
+            event = step.run()
+        else:
+            with driver("time a kernel"):
+                earlier = cl.enqueue_marker(queue)
+                queue.flush()
+                event = step.run(timed, [earlier])
+                timed.flush()
+                cl.enqueue_barrier(queue, wait_for=[event])
+        return event, _Timing(event, self._origins[index])
+
+
+def _origin(queue: cl.CommandQueue) -> tuple[int, float]:
+    """Return one moment on the device's clock and on the host's."""
+    # Not a marker: NVIDIA gives those no times.
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
+    event = cl.enqueue_copy(queue, buffer, bytes(4))
+    event.wait()
+    return event.profile.end, time.perf_counter()

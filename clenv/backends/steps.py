@@ -1,0 +1,65 @@
+"""A checked launch on its way to the driver, past whatever is recording or timing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from clenv.backends.kernel import Kernel
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where a kernel runs: the name of the handle that it came from, and its queue's index."""
+
+    handle: str
+    queue: int
+
+
+class Step(Protocol):
+    """One launch, with its arguments checked and kept alive."""
+
+    @property
+    def kernel(self) -> Kernel: ...
+
+    def run(self) -> Any:
+        """Queue it on its kernel's queue."""
+
+    def bound(self) -> Callable[..., Any]:
+        """Return the fastest function that submits it."""
+
+
+class Watcher(Protocol):
+    """A recording or a profile."""
+
+    def wants(self, step: Step) -> bool:
+        """Is this launch, from this thread, for this watcher?"""
+
+    def take(self, step: Step) -> Any:
+        """Keep a step for later or run it, and return what the call should."""
+
+
+class Timing(Protocol):
+    """The device's times for one launch."""
+
+    def done(self) -> bool:
+        """Would `read` return at once?"""
+
+    def read(self) -> tuple[float, float]:
+        """Wait for the launch, and return its start and end as `time.perf_counter` counts."""
+
+
+# Runs a step in place of `Step.run`, and returns its result with its timing.
+Timer = Callable[[Any], tuple[Any, Timing]]
+
+
+def submit(step: Step) -> Any:
+    """Launch a step by way of its context's watchers."""
+    lifetime = step.kernel._lifetime
+    lifetime.check()
+    for watcher in lifetime.watchers:
+        if watcher.wants(step):
+            return watcher.take(step)
+    return step.run()

@@ -1,0 +1,177 @@
+"""A program's sources and every header they reach, read once and kept as text."""
+
+from __future__ import annotations
+
+import base64
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from clenv.building.directives import Directive, scan
+from clenv.building.snapshot import Include, Snapshot, SourceFile
+from clenv.config import files
+from clenv.config.programs import CudaLinked, Linked, Unit
+from clenv.config.values import Api
+
+MAX_SOURCE_SIZE = 64 << 20
+MAX_BINARY_SIZE = 2 << 30
+MAX_FILES = 10_000
+INLINE_NAME = "<source>"
+
+# Published OpenCL kernels count on pyopencl's headers, such as pyopencl-complex.h.
+_PYOPENCL_HEADERS = files.PACKAGE_SCHEME + "pyopencl/cl"
+_HEADER = r'"[^"\n]+"|<[^>\n]+>'
+_HAS_INCLUDE = re.compile(rf"__has_include\s*\(\s*({_HEADER})\s*\)")
+
+
+def take_snapshot(name: str, api: Api, unit: Unit, folder: Path) -> Snapshot:
+    """Read a unit's files, naming them relative to `folder`. Raises ValueError if one cannot be."""
+    snapshot = Snapshot(name, api, options=unit.options, kernels=unit.kernels)
+    if unit.binary is not None:
+        snapshot = replace(snapshot, binary=_read_binary(unit.binary, folder))
+    else:
+        reader = _Reader(api, unit, folder)
+        roots = [reader.add_file(path) for path in unit.sources]
+        if unit.source is not None:
+            roots.append(reader.add_text(INLINE_NAME, unit.source))
+        found = reader.follow_includes()
+        macros = frozenset(reader.header_macros)
+        snapshot = replace(
+            snapshot, roots=tuple(roots), files=found, defines=unit.defines, header_macros=macros
+        )
+    if isinstance(unit, Linked):
+        links = tuple(take_snapshot(name, api, link, folder) for link in unit.link)
+        snapshot = replace(snapshot, links=links)
+    if isinstance(unit, CudaLinked):
+        jit = unit.jit.stated()
+        snapshot = replace(snapshot, jit=jit, lto=unit.lto, device_runtime=unit.device_runtime)
+    return snapshot
+
+
+def _read_binary(anchored: str, folder: Path) -> bytes:
+    if anchored.startswith(files.INLINE_SCHEME):
+        name, data = "the binary", base64.b64decode(anchored.removeprefix(files.INLINE_SCHEME))
+    else:
+        name = files.display_name(anchored, folder)
+        try:
+            path = files.locate(anchored)
+            data = files.read_bytes(path, min(path.stat().st_size, MAX_BINARY_SIZE))
+        except (OSError, ValueError) as error:
+            raise ValueError(f"{name}: {error}") from None
+    if not data:
+        raise ValueError(f"{name} is empty. Build it again")
+    return data
+
+
+class _Reader:
+    def __init__(self, api: Api, unit: Unit, folder: Path) -> None:
+        self._unit = unit
+        self._folder = folder
+        source_folders = [posixpath.dirname(path) for path in unit.sources] or [folder.as_posix()]
+        self._search = [*unit.include_dirs, *dict.fromkeys(source_folders)]
+        if api == "opencl":
+            self._search.append(_PYOPENCL_HEADERS)
+        self._texts: dict[str, str] = {}
+        self._own_folders: dict[str, str] = {}
+        self._names: dict[Path, str] = {}
+        self._unread: list[str] = []
+        self._macros: dict[str, set[str]] = {}
+        self.header_macros: set[str] = set()
+
+    def add_text(self, name: str, text: str) -> str:
+        if name not in self._texts:
+            if len(self._texts) >= MAX_FILES:
+                raise ValueError(f"it includes over {MAX_FILES:,} files. Split the program")
+            self._texts[name] = files.decode(text.encode(errors="replace"))
+            self._unread.append(name)
+        return name
+
+    def add_file(self, anchored: str) -> str:
+        path = files.locate(anchored).resolve()
+        if path not in self._names:
+            name = self._names[path] = files.display_name(anchored, self._folder)
+            try:
+                text = files.decode(files.read_bytes(path, MAX_SOURCE_SIZE))
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+            if "\0" in text:
+                raise ValueError(f"{name} is not text. Compiled code goes under 'binary'")
+            self._own_folders[name] = posixpath.dirname(anchored)
+            self.add_text(name, text)
+        return self._names[path]
+
+    def follow_includes(self) -> dict[str, SourceFile]:
+        directives: dict[str, list[Directive]] = {}
+        includes: dict[str, dict[int, Include]] = {}
+        while self._unread:
+            batch, self._unread = self._unread, []
+            for name in batch:
+                directives[name] = scan(self._texts[name])
+                self._note_macros(directives[name])
+            # A macro that names a header may have been defined in any file read so far.
+            for name, found in directives.items():
+                known = includes.setdefault(name, {})
+                for directive in found:
+                    if name in batch or (
+                        directive.rest in self._macros and directive.start not in known
+                    ):
+                        known.update((i.start, i) for i in self._includes(name, directive))
+        return {
+            name: SourceFile(text, tuple(include for _, include in sorted(includes[name].items())))
+            for name, text in self._texts.items()
+        }
+
+    def _note_macros(self, directives: list[Directive]) -> None:
+        for directive in directives:
+            match = re.fullmatch(rf"(\w+)\s+({_HEADER})", directive.rest)
+            if directive.word == "define" and match:
+                self._macros.setdefault(match[1], set()).add(match[2])
+
+    def _includes(self, name: str, directive: Directive) -> Iterator[Include]:
+        if directive.word == "include":
+            if header := self._expanded(directive.rest):
+                yield Include(
+                    directive.start, directive.end, header[1:-1], self._find(header, name)
+                )
+        elif directive.word in ("if", "elif"):
+            for match in _HAS_INCLUDE.finditer(self._texts[name], directive.start, directive.end):
+                if target := self._find(match[1], name):
+                    yield Include(match.start(), match.end(), match[1][1:-1], target, asks=True)
+
+    def _expanded(self, operand: str) -> str | None:
+        if operand.isidentifier():
+            self.header_macros.add(operand)
+        if operand in self._unit.defines:
+            operand = self._unit.defines[operand]
+        elif len(values := self._macros.get(operand, set())) == 1:
+            (operand,) = values
+        elif values:
+            raise ValueError(
+                f"'#include {operand}' could mean {' or '.join(sorted(values))}. "
+                f"Set {operand} under 'defines', or write each #include in its own #if"
+            )
+        match = re.match(_HEADER, operand)
+        return match[0] if match else None
+
+    def _find(self, header: str, includer: str) -> str | None:
+        typed = header[1:-1]
+        if typed in self._unit.headers:
+            return self.add_text(f"<headers>/{typed}", self._unit.headers[typed])
+        own = self._own_folders.get(includer) if header.startswith('"') else None
+        for folder in filter(None, (own, *self._search)):
+            if folder.startswith(files.PACKAGE_SCHEME):
+                inside = posixpath.join(
+                    folder.removeprefix(files.PACKAGE_SCHEME), typed.replace("\\", "/")
+                )
+                anchored = files.PACKAGE_SCHEME + posixpath.normpath(inside)
+            else:
+                anchored = files.anchor(typed, Path(folder))
+            try:
+                path = files.locate(anchored)
+            except ValueError:
+                continue
+            if files.exists(path) and path.is_file():
+                return self.add_file(anchored)
+        return None

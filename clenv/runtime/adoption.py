@@ -1,0 +1,89 @@
+"""Fitting an application's own context and queues into a file's layout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from clenv.backends.discovery import Machine, backend
+from clenv.backends.lifetime import about_to_use_driver
+from clenv.backends.protocol import Adopted
+from clenv.config.layout import Layout, QueueEntry
+from clenv.config.loader import Config
+from clenv.config.models import Queue
+from clenv.errors import ConfigError
+
+
+def describe(context: Any, queues: Any) -> Adopted:
+    """Ask the backend that the objects belong to about them."""
+    about_to_use_driver()
+    sample = context[0] if isinstance(context, list) and context else context
+    is_opencl = type(sample).__module__.startswith("pyopencl")
+    listed = () if queues is None else queues if isinstance(queues, Sequence) else [queues]
+    try:
+        return backend("opencl" if is_opencl else "cuda").adopt(context, listed)
+    except (ImportError, RuntimeError):  # there is no CUDA here, so it cannot be CUDA's
+        raise ConfigError(
+            f"adopt() needs a pyopencl.Context or a CUDA context, not {context!r}."
+        ) from None
+
+
+def fitted(config: Config, index: int, adopted: Adopted) -> Config:
+    """Return the config with the adopted queues in place of the context's default ones."""
+    entry = config.layout.contexts[index]
+    count, devices = len(adopted.queues), len(adopted.platform.devices)
+    if len(entry.devices) > devices or len(set(adopted.queue_devices)) > len(entry.devices):
+        raise ConfigError(
+            f"context {entry.name!r} declares {len(entry.devices)} device(s), and the adopted "
+            f"objects are on {devices}. Declare one entry of `devices` for each."
+        )
+    if not count:
+        return config
+    if any(entry.queues[0].settings is queue for queue in config.document.queues.values()):
+        pairs = set(
+            zip((queue.device for queue in entry.queues), adopted.queue_devices, strict=False)
+        )
+        if count != len(entry.queues) or any(
+            len(set(side)) != len(pairs) for side in zip(*pairs, strict=True)
+        ):
+            names = ", ".join(queue.name for queue in entry.queues)
+            raise ConfigError(
+                f"context {entry.name!r} declares the queues {names}, and the {count} adopted do "
+                "not match them. Pass one for each, in that order and on its device, or none."
+            )
+        return config
+    queues = []
+    for number, device in enumerate(adopted.queue_devices):
+        again = device in adopted.queue_devices[:number]
+        queues.append(QueueEntry(entry.devices[device] + f"-{number}" * again, device, Queue()))
+    contexts = list(config.layout.contexts)
+    contexts[index] = replace(entry, queues=tuple(queues))
+    # A handle had the one default queue of its device, and now has that device's first.
+    handles = {
+        name: replace(h, queues=(adopted.queue_devices.index(h.queues[0]),))
+        if h.context == index
+        else h
+        for name, h in config.layout.handles.items()
+    }
+    return replace(config, layout=replace(config.layout, contexts=tuple(contexts), handles=handles))
+
+
+def joined(
+    machine: Machine, layout: Layout, adopted: Mapping[int, Adopted]
+) -> tuple[Machine, dict[str, frozenset[tuple[int, int]]]]:
+    """Add each adopted context as a platform, and say which of its devices each entry may take."""
+    platforms, pinned = list(machine.platforms), {}
+    for index, own in adopted.items():
+        entry = layout.contexts[index]
+        fixed = dict(zip((queue.device for queue in entry.queues), own.queue_devices, strict=False))
+        for device, name in enumerate(entry.devices):
+            places = [fixed[device]] if device in fixed else range(len(own.platform.devices))
+            if len(entry.devices) == len(own.platform.devices) and not fixed:
+                places = [device]  # keep the application's order
+            pinned[name] = frozenset((len(platforms), place) for place in places)
+        platforms.append(own.platform)
+    inventory = machine.inventory.model_copy(
+        update={"platforms": tuple(p.facts for p in platforms)}
+    )
+    return replace(machine, inventory=inventory, platforms=tuple(platforms)), pinned

@@ -1,0 +1,88 @@
+"""Launches recorded once and replayed many times."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from clenv.backends.protocol import Context
+from clenv.backends.steps import Step, submit
+from clenv.errors import LaunchError, StateError
+
+
+class Recording:
+    """Inside `with`, this thread's launches on the handle's queues are kept and not run.
+
+    Calling it afterwards runs them in the same order, with the same arrays and numbers.
+    """
+
+    def __init__(self, context: Context, queues: Sequence[int]) -> None:
+        self._context = context
+        self._lifetime = context.lifetime
+        self._queues = queues
+        self._steps: list[Step] = []
+        self._thread: int | None = None
+        self._run: Callable[[], None] | None = None
+        self._others: list[int] = []
+
+    def __enter__(self) -> Self:
+        if self._thread is not None or any(is_recording(self._context, q) for q in self._queues):
+            raise StateError(
+                "these queues are being recorded, or were. Use one record() at a time."
+            )
+        self._thread = threading.get_ident()
+        self._lifetime.watch(self, on=True, first=True)
+        return self
+
+    def __exit__(self, kind: object, *details: object) -> None:
+        self._lifetime.watch(self, on=False)
+        if kind is None:
+            self._lifetime.check()
+            used = list(dict.fromkeys(step.kernel._site.queue for step in self._steps))
+            self._first, *self._others = used or self._queues[:1]
+            self._run = self._context.replay(self._first, self._steps)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __call__(self) -> None:
+        """Queue the launches, without waiting for them."""
+        if self._run is None:
+            raise StateError("this recording is not complete. Replay it after its `with` block.")
+        if self._lifetime.detour:  # one by one, so that a profile or another recording sees each
+            self._lifetime.check()
+            self._one_by_one()
+            return
+        for other in self._others:
+            self._context.wait(self._first, other)
+        self._run()
+        for other in self._others:
+            self._context.wait(other, self._first)
+
+    def _one_by_one(self) -> None:
+        for step in self._steps:
+            queue = step.kernel._site.queue
+            for other in (self._first, *self._others):
+                self._context.wait(queue, other)
+            submit(step)
+
+    def wants(self, step: Step) -> bool:
+        return self._covers(step.kernel._site.queue)
+
+    def take(self, step: Step) -> None:
+        self._steps.append(step)
+
+    def _covers(self, queue: int) -> bool:
+        return queue in self._queues and threading.get_ident() == self._thread
+
+
+def is_recording(context: Context, queue: int) -> bool:
+    """Are this thread's launches on a queue being kept for later?"""
+    return any(isinstance(w, Recording) and w._covers(queue) for w in context.lifetime.watchers)
+
+
+def refuse_while_recording(context: Context, queue: int, call: str) -> None:
+    """Stop a call that would run now, ahead of the launches that were written before it."""
+    if context.lifetime.detour and is_recording(context, queue):
+        raise LaunchError(f"{call} cannot be recorded. Move it out of the record() block.")

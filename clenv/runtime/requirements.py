@@ -1,0 +1,41 @@
+"""What a subsystem needs of its handle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from clenv.config.values import APIS
+from clenv.errors import suggest
+from clenv.planning.features import FEATURES, has_feature, is_feature
+
+if TYPE_CHECKING:
+    from clenv.runtime.info import EnvInfo
+
+Names = str | Iterable[str]
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def shortfalls(
+    info: EnvInfo, queues: int, kernels: Names, features: Names, api: Names
+) -> Iterator[str]:
+    """Yield a sentence for each need that is not met."""
+    if len(info.queue_indices) < queues:
+        yield f"needs {queues} queues, and has {len(info.queue_indices)}. List more in the file."
+    apis = [name.lower() for name in _listed(api)]
+    for name in set(apis).difference(APIS):
+        yield f"names the API {name!r}. {suggest(name, APIS, 'APIs')}"
+    if apis and info.api not in apis:
+        yield f"needs {' or '.join(apis)}, and is on {info.api}. Set its platform's 'api'."
+    for name in _listed(features):
+        if not is_feature(name):
+            yield f"names the feature {name!r}. {suggest(name, FEATURES, 'features')}"
+        elif not has_feature(info.facts, name):
+            yield f"needs {name}, which {info.facts.name} lacks. Add it to its device's 'requires'."
+    for name in _listed(kernels):
+        if info._kernel_name(name) is None:
+            advice = suggest(name, info.kernel_names, "kernels in its program")
+            yield f"needs the kernel {name!r}. {advice}"
