@@ -7,14 +7,34 @@ from typing import Annotated
 
 import typer
 
-from clenv.config.loader import DEFAULT_FILE, find_file
+from clenv.building.recipe import make_recipe
+from clenv.config.loader import DEFAULT_FILE, find_file, load_file
 from clenv.errors import ConfigError
+from clenv.runtime.builder import EnvBuilder
 
 File = Annotated[
     Path | None,
     typer.Argument(
         help=f"The environment. Left out: CLENV_FILE, or the nearest {DEFAULT_FILE}.",
         metavar="FILE",
+        show_default=False,
+    ),
+]
+Profiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--profile",
+        help="Apply a profile. Repeat for several. Left out: CLENV_PROFILE.",
+        metavar="NAME",
+        show_default=False,
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        help="Override a value, as in programs.p.defines.N=4. Repeat for several.",
+        metavar="KEY=VALUE",
         show_default=False,
     ),
 ]
@@ -28,3 +48,10 @@ def chosen_file(file: Path | None) -> Path:
             f"there is no {DEFAULT_FILE} here or above. Name a file, or set CLENV_FILE."
         )
     return file
+
+
+def chosen_builder(
+    file: Path | None, profiles: list[str] | None, overrides: list[str] | None
+) -> EnvBuilder:
+    """Return the builder that FILE, --profile and --set describe."""
+    return EnvBuilder(make_recipe(load_file(chosen_file(file), profiles or (), overrides or ())))

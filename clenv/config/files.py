@@ -5,12 +5,16 @@ from __future__ import annotations
 import codecs
 import importlib.util
 import os
+import posixpath
 import re
 from pathlib import Path
 
 PACKAGE_SCHEME = "pkg://"
 INLINE_SCHEME = "base64:"
 UNDECODABLE = "\ufffd"
+
+# On disk, or the text of a `pkg://` folder.
+Folder = Path | str
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
@@ -49,12 +53,19 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return data
 
 
-def anchor(typed: str, folder: Path) -> str:
+def anchor(typed: str, folder: Folder) -> str:
     """Make a path as typed in `folder` independent of the working directory."""
     text = typed.replace("\\", "/")
     if text.startswith(PACKAGE_SCHEME):
         return text
-    path = folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
+    text = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
+    if isinstance(folder, str):
+        package, _, inside = folder.removeprefix(PACKAGE_SCHEME).partition("/")
+        inside = posixpath.normpath(posixpath.join(inside, text))
+        if not Path(text).is_absolute() and inside.split("/")[0] != "..":
+            return f"{PACKAGE_SCHEME}{package}/{inside}"
+        folder = locate(folder)
+    path = folder / text
     # ".." after a link means the target's parent, so such a path cannot be tidied as text.
     return Path(os.path.realpath(path) if ".." in path.parts else path).as_posix()
 

@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from clenv.config import files, variables
+from clenv.config.layers import MAX_FILE_SIZE as MAX_FILE_SIZE
+from clenv.config.layers import Layer, gather, read_layer
+from clenv.config.layers import refuse_newer as refuse_newer
 from clenv.config.layout import Layout
-from clenv.config.models import Document, format_version
+from clenv.config.merging import Merger
+from clenv.config.models import Document
+from clenv.config.overrides import apply_override
+from clenv.config.profiles import check_unused, choose, declared
 from clenv.config.references import declared_names, lay_out
 from clenv.config.tree import Node, from_python
 from clenv.config.validation import validate
-from clenv.config.yaml_reader import read_yaml
 from clenv.errors import ConfigError, Location, Problem
 
 DEFAULT_FILE = "clenv.yaml"
-MAX_FILE_SIZE = 4 << 20
 
 StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    """A valid environment. `tree` locates its values, and `folder` is where it came from."""
+    """A valid environment. `tree` locates its values, and `folder` is where it came from.
+
+    `profiles` are those that were applied and `layers` names the files, each in merging order.
+    """
 
     document: Document
     layout: Layout
     tree: Node
     folder: Path
+    profiles: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()
 
 
 def find_file() -> Path | None:
@@ -45,37 +54,57 @@ def find_file() -> Path | None:
     return next(filter(files.exists, candidates), None)
 
 
-def load_file(path: StrPath) -> Config:
-    """Read and validate a YAML or JSON file."""
+def load_file(path: StrPath, profiles: Iterable[str] = (), overrides: Iterable[str] = ()) -> Config:
+    """Read a YAML or JSON file, merge its layers and validate the result.
+
+    With no `profiles`, those in CLENV_PROFILE apply. An override is `path.to.key=value`.
+    """
     name = os.fspath(path)
-    try:
-        text = files.decode(files.read_bytes(Path(path), MAX_FILE_SIZE))
-    except ValueError as error:
-        raise ConfigError(Problem(f"{error}.", Location(name))) from None
     folder = Path(path).parent.resolve()
     problems: list[Problem] = []
-    return _finish(read_yaml(text, name, folder, problems), folder, problems)
+    try:
+        tree = read_layer(Path(path), name, folder, problems)
+    except ValueError as error:
+        raise ConfigError(Problem(f"{error}.", Location(name))) from None
+    layers = gather(tree, Path(path), problems)
+    return _finish(layers, folder, choose(layers, profiles, problems), overrides, problems)
 
 
-def load_dict(data: Mapping[str, object], base_dir: StrPath | None = None) -> Config:
-    """Validate Python data whose paths are relative to `base_dir`."""
+def load_dict(
+    data: Mapping[str, object],
+    base_dir: StrPath | None = None,
+    profiles: Iterable[str] = (),
+    overrides: Iterable[str] = (),
+) -> Config:
+    """Like `load_file`, for Python data whose paths are relative to `base_dir`.
+
+    CLENV_PROFILE passes over data that has no profiles, such as a dump or a library's own.
+    """
     folder = Path(base_dir or ".").resolve()
     problems: list[Problem] = []
-    return _finish(from_python(data, "<dict>", folder, problems), folder, problems)
+    layers = gather(from_python(data, "<dict>", folder, problems), None, problems)
+    chosen = choose(layers, profiles, problems, ambient=bool(declared(layers)))
+    return _finish(layers, folder, chosen, overrides, problems)
 
 
-def refuse_newer(tree: Node) -> None:
-    """Raise for a later format alone, since the rest of the file cannot be judged."""
-    node, found = tree.find(["version"])
-    if found and isinstance(node.value, str) and node.value.isdecimal():
-        try:
-            format_version(node.value)
-        except ValueError as error:
-            raise ConfigError(tree.problem(found, f"{error}.")) from None
-
-
-def _finish(tree: Node, folder: Path, problems: list[Problem]) -> Config:
-    refuse_newer(tree)
+def _finish(
+    layers: list[Layer],
+    folder: Path,
+    chosen: tuple[str, ...],
+    overrides: Iterable[str],
+    problems: list[Problem],
+) -> Config:
+    profiles = declared(layers)
+    bodies = [layer.body for layer in layers]
+    parts = [*bodies, *(part for layer in layers for part in layer.profiles.entries.values())]
+    merger = Merger(parts, problems)
+    tree = Node({}, bodies[-1].location)
+    for part in (*bodies, *(part for name in chosen for part in profiles[name])):
+        tree = merger.merge(tree, part)
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        tree = apply_override(tree, override, merger, problems)
+    problems += check_unused(profiles, chosen, [tree, *parts])
     tree = variables.expand(tree, problems)
     document = validate(Document, tree, problems, declared_names(tree))
-    return Config(document, lay_out(document, tree), tree, folder)
+    names = tuple(body.location.file for body in bodies)
+    return Config(document, lay_out(document, tree), tree, folder, chosen, names)

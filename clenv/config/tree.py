@@ -12,11 +12,12 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from clenv.config.files import INLINE_SCHEME
+from clenv.config.files import INLINE_SCHEME, Folder
 from clenv.errors import ConfigError, Location, Problem
 
 MAX_DEPTH = 64
 MAX_NODES = 200_000
+RESET = "!reset"
 
 KeyPath = tuple[str | int, ...]
 
@@ -25,9 +26,9 @@ class Text(str):
     """A scalar as typed. The field that receives it decides what it means."""
 
     quoted: bool
-    folder: Path
+    folder: Folder
 
-    def __new__(cls, text: str, quoted: bool = True, folder: Path = Path()) -> Self:
+    def __new__(cls, text: str, quoted: bool = True, folder: Folder = Path()) -> Self:
         self = super().__new__(cls, text)
         self.quoted = quoted
         self.folder = folder
@@ -41,6 +42,11 @@ class Node:
     value: dict[str, Node] | list[Node] | Text | None
     location: Location
     key_location: Location | None = None
+
+    @property
+    def entries(self) -> dict[str, Node]:
+        """The entries of a map. Anything else has none."""
+        return self.value if isinstance(self.value, dict) else {}
 
     def data(self) -> object:
         """Return dicts, lists, Text and None, as the models take them."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from clenv.config.tree import KeyPath, Node
+from clenv.config.tree import RESET, KeyPath, Node
 from clenv.errors import ConfigError, Problem, suggest
 
 M = TypeVar("M", bound=BaseModel)
@@ -32,6 +32,25 @@ def validate(
     return valid
 
 
+def check_part(model: type[BaseModel], tree: Node, context: Mapping[str, Any]) -> list[Problem]:
+    """Return the mistakes in a part of a document that no other part or variable could mend."""
+
+    def is_certain(details: ErrorDetails) -> bool:
+        value = details["input"]
+        if details["type"] == "extra_forbidden" or details["loc"][-1:] == ("[key]",):
+            return True
+        if isinstance(value, dict):  # a rule over several keys
+            return not keys_at(model, details["loc"])
+        return value is not None and value != RESET and "${" not in str(value)
+
+    try:
+        model.model_validate(tree.data(), context=context)
+    except ValidationError as error:
+        certain = (d for d in error.errors() if d["type"] != "missing" and is_certain(d))
+        return [_translate(details, model, tree) for details in certain]
+    return []
+
+
 def report(problems: list[Problem]) -> ConfigError:
     """Make one error of several problems, in the order of their files and lines."""
 
@@ -47,7 +66,7 @@ def _translate(details: ErrorDetails, model: type[BaseModel], tree: Node) -> Pro
     kind = details["type"]
     if kind == "extra_forbidden":
         key = str(path[-1])
-        advice = suggest(key, _keys_at(model, path[:-1]), "keys here")
+        advice = suggest(key, keys_at(model, path[:-1]), "keys here")
         if ":" in key or "=" in key:
             advice = "Write key: value, with a space after the colon."
         return _at_key(tree, path, f"unknown key {key!r}. {advice}")
@@ -56,7 +75,7 @@ def _translate(details: ErrorDetails, model: type[BaseModel], tree: Node) -> Pro
     if kind in ("model_type", "dict_type"):
         value = details["input"]
         found = "a list" if isinstance(value, list) else repr(str(value)[:60])
-        keys = _keys_at(model, path) if kind == "model_type" else []
+        keys = keys_at(model, path) if kind == "model_type" else []
         form = f"Its keys are: {', '.join(keys)}." if keys else "Write each as name: value."
         return tree.problem(path, f"expected a map, found {found}. {form}")
     message = details["msg"].removeprefix("Value error, ")
@@ -71,12 +90,16 @@ def _at_key(tree: Node, path: KeyPath, message: str) -> Problem:
     return Problem(message, node.key_location or node.location, taken[:-1])
 
 
-def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
-    """Return the fields of the model that `path` leads to."""
+def keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
+    """Return the fields of the model that `path` leads to. A map of names has none."""
     steps = [step for step in path if isinstance(step, str)]
     while steps:
-        annotation = model.model_fields[steps.pop(0)].annotation
+        if (field := model.model_fields.get(steps.pop(0))) is None:
+            return []
+        annotation = field.annotation
         if getattr(annotation, "__origin__", None) is dict:
+            if not steps:
+                return []
             steps = steps[1:]
         inner = _model_in(annotation)
         if inner is None:

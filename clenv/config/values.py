@@ -13,13 +13,23 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+)
 
-from clenv.config import files
-from clenv.config.tree import Text
+from clenv.config import files, forms
+from clenv.config.tree import RESET, Text
 from clenv.errors import suggest
 
 T = TypeVar("T")
+
+# Keys of the context: validate without looking for files; dump paths relative to a folder.
+SKIP_FILES = "skip_files"
+RELATIVE_TO = "relative_to"
 
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
@@ -66,7 +76,7 @@ def between(least: int, most: int) -> BeforeValidator:
             raise ValueError(f"expected {expected}, found {number}")
         return number
 
-    return BeforeValidator(read)
+    return forms.reader(read, forms.whole(least, most))
 
 
 def byte_size(value: object) -> int:
@@ -94,7 +104,7 @@ def one_of(literal: Any, **synonyms: str) -> BeforeValidator:
             raise ValueError(f"{text!r} is not a choice here. {advice}")
         return word
 
-    return BeforeValidator(choose)
+    return forms.reader(choose, forms.words(get_args(literal), synonyms))
 
 
 def word_or_number(literal: Any, least: int) -> BeforeValidator:
@@ -107,7 +117,7 @@ def word_or_number(literal: Any, least: int) -> BeforeValidator:
         bound = " from 0" if least == 0 else ""
         return whole_number(value, f"{', '.join(get_args(literal))} or a number{bound}", least)
 
-    return BeforeValidator(read)
+    return forms.reader(read, forms.either(forms.words(get_args(literal)), forms.whole(least)))
 
 
 def reference(section: str) -> BeforeValidator:
@@ -125,8 +135,10 @@ def reference(section: str) -> BeforeValidator:
 
 
 def _existing(kind: str, test: Callable[[Path], bool], inline: bool = False) -> BeforeValidator:
-    def check(value: object) -> str:
+    def check(value: object, info: ValidationInfo) -> str:
         typed = text_of(value)
+        if (info.context or {}).get(SKIP_FILES):
+            return typed
         if inline and typed.startswith(files.INLINE_SCHEME):
             try:
                 base64.b64decode(typed.removeprefix(files.INLINE_SCHEME), validate=True)
@@ -142,6 +154,14 @@ def _existing(kind: str, test: Callable[[Path], bool], inline: bool = False) -> 
         return anchored
 
     return BeforeValidator(check)
+
+
+def _relative(anchored: str, info: SerializationInfo) -> str:
+    folder = (info.context or {}).get(RELATIVE_TO)
+    if folder is None or anchored.startswith(files.INLINE_SCHEME):
+        return anchored
+    name = files.display_name(anchored, folder)
+    return f"./{name}" if name.startswith(("~", RESET, files.INLINE_SCHEME)) else name
 
 
 def _near(path: Path) -> str:
@@ -236,17 +256,19 @@ APIS: tuple[Api, ...] = get_args(Api)
 
 Words = Annotated[str, BeforeValidator(_words)]
 Code = Annotated[str, BeforeValidator(lambda value: "" if value is None else text_of(value))]
-Flag = Annotated[bool, BeforeValidator(_flag)]
-FilePath = Annotated[str, _existing("file", Path.is_file)]
-BinaryPath = Annotated[str, _existing("file", Path.is_file, inline=True)]
-Count = Annotated[int, BeforeValidator(lambda value: whole_number(value))]
-Size = Annotated[int, BeforeValidator(byte_size)]
-FolderPath = Annotated[str, _existing("folder", Path.is_dir)]
+Flag = Annotated[bool, forms.reader(_flag, forms.flag(_FLAGS))]
+FilePath = Annotated[str, _existing("file", Path.is_file), PlainSerializer(_relative)]
+BinaryPath = Annotated[
+    str, _existing("file", Path.is_file, inline=True), PlainSerializer(_relative)
+]
+Count = Annotated[int, forms.reader(lambda value: whole_number(value), forms.whole(0))]
+Size = Annotated[int, forms.reader(byte_size, forms.SIZE)]
+FolderPath = Annotated[str, _existing("folder", Path.is_dir), PlainSerializer(_relative)]
 MacroName = Annotated[str, BeforeValidator(_macro_name)]
 Define = Annotated[str, BeforeValidator(_define)]
 KernelName = Annotated[str, BeforeValidator(_kernel_name)]
 Option = Annotated[str, BeforeValidator(_option)]
 
 # One item may stand for a list of one.
-Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
-OneOrMore = Annotated[Many[T], AfterValidator(_filled), AfterValidator(_distinct)]
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed), forms.ONE_FOR_A_LIST]
+OneOrMore = Annotated[Many[T], AfterValidator(_filled), AfterValidator(_distinct), forms.NOT_EMPTY]

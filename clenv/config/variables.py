@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import replace
 
-from clenv.config.tree import KeyPath, Node, Text
+from clenv.config.tree import RESET, KeyPath, Node, Text
 from clenv.errors import Problem
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*))?\})?")
@@ -34,10 +34,17 @@ def expand(node: Node, problems: list[Problem], path: KeyPath = ()) -> Node:
     if value is None or "${" not in value:
         return node
     try:
-        return replace(node, value=Text(_REFERENCE.sub(_lookup, value), value.quoted, value.folder))
+        if (text := _REFERENCE.sub(_lookup, value)) == RESET:
+            raise ValueError(f"a variable cannot stand for {RESET}. Use a profile or an override.")
+        return replace(node, value=Text(text, value.quoted, value.folder))
     except ValueError as error:
         problems.append(Problem(str(error), node.location, path))
         return node
+
+
+def escape(text: str) -> str:
+    """Return what expands to `text`."""
+    return text.replace("${", "$${")
 
 
 def _lookup(match: re.Match[str]) -> str:

@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from clenv.config.files import UNDECODABLE
-from clenv.config.tree import Budget, KeyPath, Node, Text
+from clenv.config.files import UNDECODABLE, Folder
+from clenv.config.tree import RESET, Budget, KeyPath, Node, Text
 from clenv.errors import ConfigError, Location, Problem
 
 _UNTAGGED = "?"
 _STANDARD = "tag:yaml.org,2002:"
 _TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
 _HARMLESS_TAGS = {_UNTAGGED, *(_STANDARD + name for name in _TYPES)}
-_NULLS = {"", "~", "null", "Null"}
+NULLS = {"", "~", "null", "Null"}
+_RESET_IN_FLOW = re.compile(RESET + r"[,\]}]")
 _SPACES = re.compile(r"[ \t]*")
 
 
 class _Composer(yaml.SafeLoader):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         return _UNTAGGED
+
+    def scan_tag(self) -> Any:
+        """End !reset at a comma or a bracket, which PyYAML would take as part of the tag."""
+        if not _RESET_IN_FLOW.match(self.buffer, self.pointer):
+            return super().scan_tag()
+        start = self.get_mark()
+        self.forward(len(RESET))
+        return yaml.TagToken(("!", RESET[1:]), start, start)
 
     def scan_to_next_token(self) -> None:
         """Allow tabs wherever YAML does. PyYAML refuses them all, even in JSON."""
@@ -39,13 +47,13 @@ class _Composer(yaml.SafeLoader):
             self.forward(end - self.pointer)
 
 
-def read_yaml(text: str, name: str, folder: Path, problems: list[Problem]) -> Node:
+def read_yaml(text: str, name: str, folder: Folder, problems: list[Problem]) -> Node:
     """Parse one document. Bad syntax raises; mistakes that can be read past join `problems`."""
     return _Reader(text, name, folder, problems).read()
 
 
 class _Reader:
-    def __init__(self, text: str, name: str, folder: Path, problems: list[Problem]) -> None:
+    def __init__(self, text: str, name: str, folder: Folder, problems: list[Problem]) -> None:
         self._text = text
         self._lines = re.split("[\n\x85\u2028\u2029]", text)
         self._name = name
@@ -98,6 +106,11 @@ class _Reader:
     def _convert(self, node: yaml.Node, path: KeyPath, merges: int = 0) -> Node:
         location = self._start(node)
         self._budget.spend(len(path) + merges, location)
+        if node.tag == RESET:
+            if node.value and not (isinstance(node.value, str) and node.value in NULLS):
+                message = f"{RESET} removes a key and takes no value. Keep the tag or the value."
+                self._problems.append(Problem(message, location, path))
+            return Node(Text(RESET), location)
         if node.tag not in _HARMLESS_TAGS:
             tag = node.tag.replace(_STANDARD, "!!")
             message = f"the tag {tag} is not allowed. Remove it, or quote text that starts with !."
@@ -109,7 +122,7 @@ class _Reader:
             items = [self._convert(item, (*path, i), merges) for i, item in enumerate(node.value)]
             return Node(items, location)
         text = self._scalar(node, path)
-        return Node(None if not text.quoted and text in _NULLS else text, location)
+        return Node(None if not text.quoted and text in NULLS else text, location)
 
     def _scalar(self, node: yaml.Node, path: KeyPath) -> Text:
         text: str = node.value

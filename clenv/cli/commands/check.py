@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from clenv.cli.options import File, Json, chosen_file
+from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
 from clenv.cli.terminal import build_progress, print_json, print_table, say
-from clenv.runtime.builder import EnvBuilder
 from clenv.runtime.env import Env
 from clenv.runtime.info import EnvInfo
 
 
-def check(file: File = None, as_json: Json = False) -> None:
+def check(
+    file: File = None, profiles: Profiles = None, overrides: Overrides = None, as_json: Json = False
+) -> None:
     """Build an environment, and show each handle with its indices, device and kernels."""
     path = chosen_file(file)
-    recipe = EnvBuilder.from_file(path)._recipe
+    recipe = chosen_builder(path, profiles, overrides)._recipe
     with build_progress(len(recipe.snapshots)) as progress:
         env = Env(recipe, progress)
     with env:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from clenv.cli.options import File, Json, chosen_file
+from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
 from clenv.cli.terminal import print_json, say
-from clenv.runtime.builder import EnvBuilder
 
 
-def validate(file: File = None, as_json: Json = False) -> None:
+def validate(
+    file: File = None, profiles: Profiles = None, overrides: Overrides = None, as_json: Json = False
+) -> None:
     """Check a file and that its sources exist, with no driver."""
     path = chosen_file(file)
-    layout = EnvBuilder.from_file(path)._recipe.config.layout
+    layout = chosen_builder(path, profiles, overrides)._recipe.config.layout
     names = {
         "devices": list(layout.devices),
         "contexts": [context.name for context in layout.contexts],

@@ -1,0 +1,77 @@
+"""The forms in which a value may be written, as pieces of JSON Schema that field types carry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BeforeValidator
+
+Schema = dict[str, Any]
+
+_UNIT = "[kKmMgGtT][iI]?[bB]|[bB]([yY][tT][eE][sS]?)?"
+
+SCALAR: Schema = {"type": ["string", "number", "boolean"]}
+SIZE: Schema = {
+    "type": ["integer", "string"],
+    "minimum": 0,
+    "pattern": rf"^\s*\d+(\.\d*)?([eE]\+?\d+)?\s*({_UNIT})?\s*$",
+}
+
+# Marks for Annotated.
+ONE_FOR_A_LIST = "one item may stand for a list"
+NOT_EMPTY = "the list needs an item"
+
+
+@dataclass(frozen=True)
+class Reader(BeforeValidator):
+    """A validator that can say what it accepts."""
+
+    accepts: Schema = field(default_factory=dict, compare=False)
+
+
+def reader(read: Callable[[Any], Any], accepts: Schema) -> BeforeValidator:
+    """Return a validator that calls `read`, and that a schema describes as `accepts`."""
+    return Reader(read, accepts=accepts)
+
+
+def either(*schemas: Schema) -> Schema:
+    """Accept what any of `schemas` does."""
+    choices: list[Schema] = []
+    for schema in schemas:
+        inner = schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]
+        choices += [choice for choice in inner if choice not in choices]
+    return choices[0] if len(choices) == 1 else {"anyOf": choices}
+
+
+def whole(least: int | None = None, most: int | None = None) -> Schema:
+    """Accept a whole number, or its text."""
+    sign = r"[+-]" if least is None or least < 0 else r"\+"
+    bounds = {key: n for key, n in (("minimum", least), ("maximum", most)) if n is not None}
+    return {"type": ["integer", "string"], "pattern": rf"^\s*{sign}?\d+\s*$", **bounds}
+
+
+def words(offered: Iterable[str], synonyms: Iterable[str] = ()) -> Schema:
+    """Accept words in any case. An editor completes those that are `offered`."""
+    offered = list(offered)
+    return either({"enum": offered}, _any_case([*offered, *synonyms]))
+
+
+def flag(spellings: Iterable[str]) -> Schema:
+    """Accept true, false and their other spellings."""
+    return either(
+        {"type": "boolean"}, {"type": "integer", "minimum": 0, "maximum": 1}, _any_case(spellings)
+    )
+
+
+def _any_case(spellings: Iterable[str]) -> Schema:
+    # JSON Schema's patterns have no flag for this.
+    def letter(c: str) -> str:
+        return (
+            f"[{c.lower()}{c.upper()}]" if c.isalpha() else "[-_ ]" if c in "_- " else re.escape(c)
+        )
+
+    choices = "|".join("".join(map(letter, word)) for word in spellings)
+    return {"type": "string", "pattern": rf"^\s*({choices})\s*$"}
