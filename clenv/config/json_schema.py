@@ -114,6 +114,8 @@ class _Writer:
             least = {"minItems": 1} if forms.NOT_EMPTY in marks else {}
             return either(item, {"type": "array", "items": item, **least})
         schema = self._shape(annotation)
+        if read and schema and get_origin(annotation) is Literal:
+            return either(schema, {"type": "string"})
         if read:
             return SCALAR if schema is None or annotation in _PLAIN else either(schema, SCALAR)
         if schema is None:
