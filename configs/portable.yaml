@@ -1,0 +1,16 @@
+# yaml-language-server: $schema=../schemas/config.schema.json
+# A GPU through CUDA or OpenCL where there is one, else the CPU.
+platforms:
+  main: {api: [cuda, opencl]}
+
+devices:
+  worker:
+    - {type: gpu}
+    - {type: cpu}
+
+programs:
+  blas:
+    sources: [kernels/saxpy.cl, kernels/saxpy.cu]  # each API takes its own suffix
+
+handles:
+  solver: {program: blas}
