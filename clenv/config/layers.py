@@ -11,10 +11,10 @@ from pydantic import Field
 from clenv.config import files, variables
 from clenv.config.models import Document, format_version
 from clenv.config.tree import Node, Text
-from clenv.config.validation import report
+from clenv.config.validation import report, unknown_key
 from clenv.config.values import Many, Words
 from clenv.config.yaml_reader import read_yaml
-from clenv.errors import ConfigError, Problem, suggest
+from clenv.errors import ConfigError, Problem
 
 MAX_FILE_SIZE = 4 << 20
 MAX_EXTENDS_DEPTH = 32
@@ -126,15 +126,6 @@ def _split(tree: Node, problems: list[Problem]) -> Layer:
         found = "a list" if isinstance(tree.value, list) else repr(tree.value[:60])
         message = f"expected a map, found {found}. Its keys are: {', '.join(_KEYS)}."
         raise report([*problems, tree.problem((), message)])
-    body = {}
-    for key, node in tree.entries.items():
-        if key in Document.model_fields:
-            body[key] = node
-        elif key not in _KEYS:
-            advice = suggest(key, _KEYS, "keys here")
-            if ":" in key or "=" in key:
-                advice = "Write key: value, with a space after the colon."
-            problems.append(
-                Problem(f"unknown key {key!r}. {advice}", node.key_location or node.location)
-            )
+    problems += [unknown_key(tree, (key,), _KEYS) for key in tree.entries if key not in _KEYS]
+    body = {key: node for key, node in tree.entries.items() if key in Document.model_fields}
     return Layer(replace(tree, value=body), tree.entries.get("profiles", Node(None, tree.location)))

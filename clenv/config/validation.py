@@ -65,11 +65,7 @@ def _translate(details: ErrorDetails, model: type[BaseModel], tree: Node) -> Pro
     path: KeyPath = details["loc"]
     kind = details["type"]
     if kind == "extra_forbidden":
-        key = str(path[-1])
-        advice = suggest(key, keys_at(model, path[:-1]), "keys here")
-        if ":" in key or "=" in key:
-            advice = "Write key: value, with a space after the colon."
-        return _at_key(tree, path, f"unknown key {key!r}. {advice}")
+        return unknown_key(tree, path, keys_at(model, path[:-1]))
     if kind == "missing":
         return tree.problem(path, f"the key {path[-1]!r} is missing. Add it.")
     if kind in ("model_type", "dict_type"):
@@ -83,6 +79,15 @@ def _translate(details: ErrorDetails, model: type[BaseModel], tree: Node) -> Pro
     if path[-1:] == ("[key]",):
         return _at_key(tree, path[:-1], message)
     return tree.problem(path, message)
+
+
+def unknown_key(tree: Node, path: KeyPath, known: list[str]) -> Problem:
+    """Say that the key at the end of `path` is not one of `known`."""
+    key = str(path[-1])
+    advice = suggest(key, known, "keys here")
+    if ":" in key or "=" in key:
+        advice = "Write key: value, with a space after the colon."
+    return _at_key(tree, path, f"unknown key {key!r}. {advice}")
 
 
 def _at_key(tree: Node, path: KeyPath, message: str) -> Problem:

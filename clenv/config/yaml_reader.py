@@ -18,6 +18,7 @@ _TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
 _HARMLESS_TAGS = {_UNTAGGED, *(_STANDARD + name for name in _TYPES)}
 NULLS = {"", "~", "null", "Null"}
 _RESET_IN_FLOW = re.compile(RESET + r"[,\]}]")
+_ODD_SPACE = re.compile(r""" *(?:-|[^#"'\n]*?:)?[\xa0\u202f]""")
 _SPACES = re.compile(r"[ \t]*")
 
 
@@ -93,6 +94,13 @@ class _Reader:
         cause = error.problem or ""
         if "'\\t'" in cause:
             return Problem("a tab is used to indent. YAML needs spaces.", location)
+        if location.text.lstrip().startswith("```"):
+            return Problem("this is a Markdown code fence. Remove the ``` lines.", location)
+        # YAML reads such a space as text, and may only trip over it some lines later.
+        for number, line in enumerate(self._lines[: location.line]):
+            if space := _ODD_SPACE.match(line):
+                message = "this is a no-break space, as pasted from a page. Type a plain space."
+                return Problem(message, self._at(number, space.end() - 1))
         if variable := re.search(r"[^\s\[,\"']*\$\{[^}]*\}[^\s\],\"']*", location.text):
             advice = f'Inside [ ] or {{ }}, put quotes around a variable: "{variable[0]}".'
         elif "escape" in cause:

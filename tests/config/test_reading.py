@@ -134,6 +134,8 @@ def test_all_mistakes_come_in_one_report(load):
         ("queues: {}\n---\nqueues: {}", "3:1", "second document"),
         ("queues: !!python/object/apply:os.getcwd []", "1:9", "!!python/object/apply"),
         ("queues: {a: {}", "1:15", "not valid YAML"),
+        ("```yaml\nqueues: {}\n```", "1:1", "code fence"),
+        ("queues:\n  a:\xa0{}\n  b: {}", "2:5", "no-break space"),
         ("queues: {a: \x07}", "1:13", "U+0007"),
         ("queues: &loop {a: *loop}", "1:9", "contain itself"),
         ("version: 2\nnovelty: 1", "1:10", "Upgrade"),
