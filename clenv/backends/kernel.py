@@ -70,9 +70,7 @@ class Kernel(ABC):
         return f"<Kernel {self._declaration()}>"
 
     def __reduce__(self) -> NoReturn:
-        raise StateError(
-            f"kernel {self.name!r} cannot be pickled. Send its handle instead."
-        )
+        raise StateError(f"kernel {self.name!r} cannot be pickled. Send its handle instead.")
 
     def _declaration(self) -> str:
         parameters = "..." if self.signature is None else ", ".join(map(str, self.signature))

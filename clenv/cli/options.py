@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clenv.building.recipe import make_recipe
-from clenv.config.loader import DEFAULT_FILE, find_file, load_file
+from clenv.config.loader import DEFAULT_FILE, find_file
 from clenv.errors import ConfigError
 from clenv.runtime.builder import EnvBuilder
 
@@ -54,4 +53,4 @@ def chosen_builder(
     file: Path | None, profiles: list[str] | None, overrides: list[str] | None
 ) -> EnvBuilder:
     """Return the builder that FILE, --profile and --set describe."""
-    return EnvBuilder(make_recipe(load_file(chosen_file(file), profiles or (), overrides or ())))
+    return EnvBuilder.from_file(chosen_file(file), profiles or (), overrides or ())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -29,14 +29,25 @@ class EnvBuilder:
     _adopted: Mapping[int, Adopted] = field(default_factory=dict)
 
     @classmethod
-    def from_file(cls, path: StrPath) -> Self:
-        """Read a YAML or JSON file, or raise ConfigError with every mistake in it."""
-        return cls(make_recipe(load_file(path)))
+    def from_file(
+        cls, path: StrPath, profiles: Iterable[str] = (), overrides: Iterable[str] = ()
+    ) -> Self:
+        """Read a YAML or JSON file, or raise ConfigError with every mistake in it.
+
+        With no `profiles`, those in CLENV_PROFILE apply. An override is `path.to.key=value`.
+        """
+        return cls(make_recipe(load_file(path, profiles, overrides)))
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], base_dir: StrPath | None = None) -> Self:
+    def from_dict(
+        cls,
+        data: Mapping[str, Any],
+        base_dir: StrPath | None = None,
+        profiles: Iterable[str] = (),
+        overrides: Iterable[str] = (),
+    ) -> Self:
         """Take what a file would hold. Paths are relative to `base_dir`, by default the cwd."""
-        return cls(make_recipe(load_dict(data, base_dir)))
+        return cls(make_recipe(load_dict(data, base_dir, profiles, overrides)))
 
     def adopt(self, name: Key, context: Any, queues: Any = None) -> Self:
         """Return a builder whose context `name` is the application's own, and is never closed.
@@ -96,11 +107,22 @@ class EnvBuilder:
         return f"<EnvBuilder from {self._recipe.config.tree.location.file}>"
 
 
-def load(path: StrPath | None = None) -> Env:
+def load(
+    path: StrPath | None = None,
+    profiles: Iterable[str] = (),
+    overrides: Iterable[str] = (),
+    *,
+    lazy: bool = False,
+    local_rank: int | None = None,
+) -> Env:
     """Build a file's environment.
 
     With no path it is CLENV_FILE, else the nearest clenv.yaml here or above, else the best device
     with no program.
     """
     path = find_file() if path is None else path
-    return (EnvBuilder.from_dict({}) if path is None else EnvBuilder.from_file(path)).build()
+    if path is None:
+        return EnvBuilder.from_dict({}, None, profiles, overrides).build(
+            lazy, local_rank=local_rank
+        )
+    return EnvBuilder.from_file(path, profiles, overrides).build(lazy, local_rank=local_rank)

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from clenv.backends.arguments import not_a_device_array, not_contiguous, owner_of

@@ -6,7 +6,7 @@ from typing import Any
 
 from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
 from clenv.cli.terminal import build_progress, print_json, print_table, say
-from clenv.runtime.env import Env
+from clenv.planning.wishes import Wishes
 from clenv.runtime.info import EnvInfo
 
 
@@ -15,9 +15,10 @@ def check(
 ) -> None:
     """Build an environment, and show each handle with its indices, device and kernels."""
     path = chosen_file(file)
-    recipe = chosen_builder(path, profiles, overrides)._recipe
+    builder = chosen_builder(path, profiles, overrides)
+    recipe = builder._recipe
     with build_progress(len(recipe.snapshots)) as progress:
-        env = Env(recipe, progress)
+        env = builder._build(Wishes(), progress=progress)
     with env:
         infos = {name: env.info(name) for name in env.handle_names} or {"(default)": env.info()}
         handles = {name: _describe(info) for name, info in infos.items()}
