@@ -188,8 +188,7 @@ class EnvInfo:
         from clenv.runtime import transfers
 
         context = self._unrecorded("to_host()")
-        for queue in self.queue_indices[1:]:
-            context.finish(queue)
+        self.finish()
         return transfers.to_host(context, self.queue_indices[0], array)
 
     def copy(self, target: Any, source: Any) -> None:

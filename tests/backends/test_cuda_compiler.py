@@ -115,6 +115,13 @@ def test_a_template_that_fails_to_instantiate_shows_its_line():
         compiled(source, kernels=["f<int>"])
 
 
+def test_the_working_directory_is_not_searched(write):
+    write("stray.h", "")
+    write("lab/a.cu", '#include "stray.h"')
+    with pytest.raises(BuildError, match="stray.h"):
+        compiled(None, sources="lab/a.cu")
+
+
 def test_a_virtual_architecture_is_refused():
     with pytest.raises(BuildError, match="gave no cubin"):
         compiled("__global__ void f() {}", options=["-arch=compute_90"])

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import numpy as np
 import pyopencl as cl
@@ -96,6 +97,32 @@ def test_views_and_foreign_arrays_are_refused_by_name(info, opencl):
         with pytest.raises(LaunchError, match=rf"out\) .*{reason}"):
             info.kernel("ids")(view, size=1)
     assert info.to_host(array[3]).tolist() == [12, 13, 14, 15]
+
+
+def test_launches_work_without_pyopencls_private_setters(info, monkeypatch):
+    monkeypatch.setattr("clenv.backends.opencl.kernel.PRIVATE_SETTERS", False)
+    put = info.compile(source="kernel void put(global int *x, int v) { *x = v; }").kernel("put")
+    out = info.empty(1, "i4")
+    for value in (1, 2, 3):
+        put(out, value, size=1)
+        assert info.to_host(out)[0] == value
+
+
+def test_launches_wait_for_pyopencls_own_work_on_an_array(info):
+    if info.facts.platform == "Oclgrind":
+        pytest.skip("Oclgrind runs a queue in the calling thread")
+    out, ids = info.empty(4, "i4"), info.kernel("ids")
+    for launch in (ids.bind(out, size=4), lambda: ids(out, size=4)):
+        launch().wait()
+        gate = cl.UserEvent(info.context)
+        out.add_event(gate)
+        event = launch()
+        info.queue.flush()
+        time.sleep(0.05)
+        status = event.command_execution_status
+        gate.set_status(0)
+        event.wait()
+        assert status != cl.command_execution_status.COMPLETE
 
 
 def test_queue_properties_take_effect_or_are_refused(opencl):

@@ -132,6 +132,12 @@ def test_a_missing_header_says_where_to_put_it(lab):
         lab({"a.k": '#include "absent.h"'})
 
 
+def test_the_working_directory_is_not_searched(lab, write, monkeypatch):
+    monkeypatch.chdir(write("elsewhere/stray.h", "").parent)
+    with pytest.raises(BuildError, match="stray.h"):
+        lab({"a.k": '#include "stray.h"'})
+
+
 def test_warnings_are_kept_in_the_log(lab, target):
     info = lab({"a.k": "\n#warning mind the gap\nKERNEL f(GLOBAL float *o) { *o = 1; }"})
     assert values(info) == [1]

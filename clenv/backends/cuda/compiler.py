@@ -32,9 +32,7 @@ class Compilation:
         self._headers, self._text = _translation_unit(snapshot)
         self._declarations = find_declarations(file.text for file in snapshot.files.values())
         self._lowered: dict[str, str] = {}
-        # Without --no-source-include, the working directory would be searched for headers.
-        self._options = [*options, "--no-source-include"]
-        self._options += [f"--include-path={folder}" for folder in nvrtc.header_folders()]
+        self._options = [*options, *(f"--include-path={path}" for path in nvrtc.header_folders())]
 
     def run(self) -> tuple[bytes, str]:
         """Return the image and the log, or raise BuildError."""
@@ -125,12 +123,11 @@ def _translation_unit(snapshot: Snapshot) -> tuple[dict[str, str], str]:
     headers = {}
     for name, file in snapshot.files.items():
         text = answer_has_include(file.text, file.includes)
-        for include in reversed(
-            [include for include in file.includes if include.target and not include.asks]
-        ):
+        for include in reversed([include for include in file.includes if not include.asks]):
+            # Any other header must be CUDA's. In quotes, the working directory would be searched.
+            header = f'"{aliases[include.target]}"' if include.target else f"<{include.header}>"
             lines = "\\\n" * text.count("\n", include.start, include.end)
-            directive = f'#include {lines}"{aliases[include.target or ""]}"'
-            text = text[: include.start] + directive + text[include.end :]
+            text = f"{text[: include.start]}#include {lines}{header}{text[include.end :]}"
         headers[aliases[name]] = f"{line_marker(1, name)}\n{text}\n\n"
     joined = [
         PRELUDE,
