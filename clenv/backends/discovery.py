@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
@@ -19,6 +20,13 @@ _NOT_INSTALLED = {
         "pyclenv[cuda], or pyclenv[cuda12] for a driver before 580 or a card before Turing."
     ),
 }
+_HIDING = (
+    "CUDA_VISIBLE_DEVICES",  # NVIDIA's OpenCL obeys it too
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +36,9 @@ class Machine:
     inventory: Inventory
     platforms: tuple[Probed, ...]
     notes: tuple[str, ...]
+    loader_order: tuple[int | None, ...] | None = None
+    """The position of each platform as the OpenCL loader lists them, repeats included.
+    None stands for one that failed."""
 
 
 def backend(api: Api) -> Backend:
@@ -41,12 +52,27 @@ def discover(apis: Iterable[Api] = APIS) -> Machine:
     probes = [_probe(api) for api in apis]
     platforms = tuple(platform for probe in probes for platform in probe.platforms)
     inventory = Inventory.model_construct(platforms=tuple(p.facts for p in platforms))
-    return Machine(inventory, platforms, tuple(note for probe in probes for note in probe.notes))
+    notes = tuple(note for probe in probes for note in probe.notes)
+    return Machine(inventory, platforms, notes, _loader_order(platforms))
+
+
+def hiding_variables() -> dict[str, str]:
+    """Return the variables that are set with which drivers hide devices."""
+    return {name: os.environ[name] for name in _HIDING if name in os.environ}
+
+
+def _loader_order(platforms: tuple[Probed, ...]) -> tuple[int | None, ...] | None:
+    positions = {p.native: i for i, p in enumerate(platforms) if p.facts.api == "opencl"}
+    if not positions:
+        return None
+    from clenv.backends.opencl.probing import listed_platforms
+
+    return tuple(map(positions.get, listed_platforms()))
 
 
 def _probe(api: Api) -> Probe:
     try:
         module = backend(api)
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         return Probe(notes=[_NOT_INSTALLED[api].format(error)])
     return module.probe()

@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-import re
-from typing import Annotated, Literal
+from functools import cache
+from typing import Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
+from clenv.config.selectors import Capability as Capability
 from clenv.errors import DriverError
+from clenv.planning.fact_values import Kind, read_fact
 
 POWERED_DOWN = 0xFFFFFFFF
 RECORD = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
-
-def _capability(value: object) -> object:
-    if isinstance(value, list | tuple):
-        return value
-    if not (match := re.fullmatch(r"(\d\d?)(?:\.(\d))?", str(value).strip())):
-        raise ValueError(f"expected a compute capability such as 9.0, found {str(value)!r}")
-    return int(match[1]), int(match[2] or 0)
-
-
 Names = tuple[str, ...]
-Capability = Annotated[
-    tuple[int, int],
-    BeforeValidator(_capability),
-    PlainSerializer(lambda pair: f"{pair[0]}.{pair[1]}", return_type=str, when_used="json"),
-]
 
 
 class DeviceFacts(BaseModel):
@@ -203,6 +191,12 @@ class DeviceFacts(BaseModel):
     cuda_attributes: dict[str, int] | None = None
     """Every CUDA device attribute, in lower case without the prefix."""
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_meant(cls, value: object, info: ValidationInfo) -> object:
+        name = str(info.field_name)
+        return None if value is None else read_fact(name, kind_of(name), value)
+
     @property
     def is_usable(self) -> bool:
         """Whether a context can be opened on it. An unusable device is never chosen."""
@@ -217,3 +211,19 @@ class DeviceFacts(BaseModel):
         if self.vendor_id == POWERED_DOWN:
             return "is powered down (macOS gives it the id 0xFFFFFFFF)"
         return "is not available" if self.available is False else None
+
+
+@cache
+def kind_of(fact: str) -> Kind:
+    """Return the kind of value that a fact has."""
+    if fact == "compute_capability":
+        return "capability"
+    held = get_args(DeviceFacts.model_fields[fact].annotation)
+    kinds: dict[object, Kind] = {
+        int: "number",
+        bool: "flag",
+        Names: "names",
+        tuple[int, ...]: "numbers",
+        dict[str, int]: "map",
+    }
+    return kinds.get(held[0], "text") if held else "text"

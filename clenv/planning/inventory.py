@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel
 
 from clenv.config.models import Version
-from clenv.config.values import Api
+from clenv.config.values import Api, one_of
 from clenv.planning.facts import RECORD, DeviceFacts
 
 
@@ -18,7 +18,7 @@ class PlatformFacts(BaseModel):
 
     model_config = RECORD
 
-    api: Api
+    api: Annotated[Api, one_of(Api)]
     """The API that it implements."""
     name: str
     """The name that the driver gives."""
@@ -38,6 +38,13 @@ class Found:
     facts: DeviceFacts
     platform_position: int
     position: int
+
+    @property
+    def title(self) -> str:
+        """The device's name, after its board's where that is given."""
+        facts = self.facts
+        renamed = facts.board_name and facts.board_name != facts.name
+        return f"{facts.board_name} ({facts.name})" if renamed else facts.name
 
 
 class Inventory(BaseModel):

@@ -13,10 +13,15 @@ from clenv.planning.inventory import Found
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """The device that one entry of `devices` takes, through which alternative."""
+    """The device that one entry of `devices` takes, through which alternative, and why.
+
+    `passed_over` has every other device, with the reason that it lost.
+    """
 
     found: Found
     alternative: int
+    reason: str = ""
+    passed_over: tuple[tuple[Found, str], ...] = ()
 
 
 class Plan:

@@ -1,16 +1,29 @@
-"""Which devices are better, and which are one piece of hardware."""
+"""Which devices are better."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable
 from typing import Any
 
+from clenv.config.selectors import Platform
+from clenv.planning.facts import DeviceFacts
 from clenv.planning.inventory import Found
+from clenv.planning.names import numbers_in, vendors_of
 
 CLASSES = ("discrete GPU", "integrated GPU", "accelerator", "CPU", "other device", "emulator")
 
 _EMULATOR = re.compile(r"emulat|simulat|oclgrind|llvmpipe|swiftshader|basic render", re.IGNORECASE)
+# The usual lanes in a GPU's compute unit. Unweighted, a small Arc would beat the largest GeForce.
+_LANES = {"nvidia": 128, "apple": 128, "amd": 64, "intel": 8}
+_OTHER_LANES = 32
+# What it means to win on each item of `rank`.
+_MERITS = (
+    "a better class",
+    "more compute capacity",
+    "more memory",
+    "an earlier PCI address",
+    "a newer driver",
+)
 
 
 def device_class(found: Found) -> str:
@@ -23,46 +36,47 @@ def device_class(found: Found) -> str:
     return {"accelerator": "accelerator", "cpu": "CPU"}.get(facts.type or "", "other device")
 
 
-def numbers_in(text: str | None) -> tuple[int, ...]:
-    """Return the numbers of a version text, for comparing."""
-    return tuple(int(number) for number in re.findall(r"\d{1,18}", text or "", re.ASCII))
-
-
 def rank(found: Found) -> tuple[Any, ...]:
     """Return a sort key, best first, that does not depend on the order of platforms."""
     facts = found.facts
     return (
         CLASSES.index(device_class(found)),
-        -(facts.max_compute_units or 0),
+        -(facts.max_compute_units or 0) * _lanes(facts),
         # In whole GiB, as drivers keep back a little more on a card that has a display.
-        -round((facts.global_mem_size or 0) / 2**30),
+        # A CPU's drivers all have the same memory, whatever share of it they report.
+        0 if facts.type == "cpu" else -round((facts.global_mem_size or 0) / 2**30),
         (facts.pci is None, facts.pci or ""),
-        (facts.uuid is None, facts.uuid or "") if facts.type != "cpu" else (False, ""),
         (*(-number for number in numbers_in(facts.driver_version)), 1),
         found.platform.name,
         found.platform.version or "",
-        found.position,
+        found.platform.api,
         facts.name,
+        facts.uuid or "",
+        found.position,
     )
 
 
-def identities(devices: Iterable[Found]) -> dict[Found, Hashable]:
-    """Give devices the same key where they are the same hardware."""
-    devices = sorted(devices, key=rank)
-    # One driver may give a card's UUID and PCI address where another gives the address alone.
-    uuid_at = {d.facts.pci: d.facts.uuid for d in reversed(devices) if d.facts.pci and d.facts.uuid}
-    cpus_seen: dict[int, int] = {}
-    keys: dict[Found, Hashable] = {}
-    for device in devices:
-        facts = device.facts
-        if facts.type == "cpu" and device_class(device) == "CPU":
-            # Drivers make up a CPU's UUID, so it cannot tell one processor from another.
-            nth = cpus_seen[device.platform_position] = (
-                cpus_seen.get(device.platform_position, 0) + 1
-            )
-            keys[device] = ("cpu", nth)
-        elif known := facts.uuid or uuid_at.get(facts.pci or "") or facts.pci:
-            keys[device] = known
-        else:
-            keys[device] = (device.platform_position, device.position)
-    return keys
+def preference(platform: Platform, found: Found) -> tuple[int, int]:
+    """Return the sort key that goes before `rank`. Only an `api` in the file outweighs class."""
+    kind = 0 if "api" in platform.model_fields_set else CLASSES.index(device_class(found))
+    return kind, platform.api.index(found.platform.api)
+
+
+def advantage(platform: Platform, winner: Found, loser: Found) -> str:
+    """Say what puts one match before another."""
+    own, other = preference(platform, winner), preference(platform, loser)
+    if own[0] == other[0] and own != other:
+        return f"{winner.platform.api} comes before {loser.platform.api}"
+    if device_class(winner) != device_class(loser):
+        return f"{device_class(winner)} comes before {device_class(loser)}"
+    for merit, first, second in zip(_MERITS, rank(winner), rank(loser), strict=False):
+        if first != second:
+            return f"the chosen one has {merit}"
+    return "an equal, later by name or position"
+
+
+def _lanes(facts: DeviceFacts) -> int:
+    if facts.type != "gpu":
+        return 1
+    vendors = vendors_of(facts.vendor, facts.vendor_id)
+    return next((lanes for name, lanes in _LANES.items() if name in vendors), _OTHER_LANES)

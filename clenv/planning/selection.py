@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from clenv.config.conflicts import primary_conflicts
 from clenv.config.layout import DeviceEntry, Layout
 from clenv.config.loader import Config
 from clenv.config.values import APIS, Api
-from clenv.errors import ConfigError, Rejection, SelectionError
+from clenv.errors import ConfigError, DriverError, Rejection, SelectionError
+from clenv.planning.conditions import check_selectors
+from clenv.planning.identity import identities
 from clenv.planning.inventory import Found, Inventory
 from clenv.planning.matching import objections
+from clenv.planning.narrowing import Narrowing
 from clenv.planning.plan import Choice, Plan
-from clenv.planning.ranking import identities, rank
+from clenv.planning.ranking import preference, rank
+from clenv.planning.reasons import Lost, explain, table
 from clenv.planning.solver import Option, solve
 from clenv.planning.wishes import Wishes, launcher_rank
 
@@ -25,30 +29,47 @@ def wanted_apis(layout: Layout) -> list[Api]:
 
 
 def resolve(
-    config: Config, inventory: Inventory, notes: Sequence[str] = (), wishes: Wishes | None = None
+    config: Config,
+    inventory: Inventory,
+    notes: Sequence[str] = (),
+    wishes: Wishes | None = None,
+    narrowing: Narrowing | None = None,
 ) -> Plan:
     """Choose every device. `notes`, on drivers that are missing, are quoted on failure."""
-    return _Selection(config, inventory, notes, wishes or Wishes()).plan()
+    return _Selection(config, inventory, notes, wishes or Wishes(), narrowing).plan()
 
 
-def count_slots(config: Config, inventory: Inventory, notes: Sequence[str] = ()) -> int:
+def count_slots(
+    config: Config,
+    inventory: Inventory,
+    notes: Sequence[str] = (),
+    narrowing: Narrowing | None = None,
+) -> int:
     """Count the ranks that get devices of their own when the file is spread over a machine."""
-    selection = _Selection(config, inventory, notes, Wishes(local_rank=0, spread=True))
+    selection = _Selection(config, inventory, notes, Wishes(local_rank=0, spread=True), narrowing)
     selection.plan()
     return min((count for count in selection.ranked_matches.values() if count > 1), default=1)
 
 
 class _Selection:
     def __init__(
-        self, config: Config, inventory: Inventory, notes: Sequence[str], wishes: Wishes
+        self,
+        config: Config,
+        inventory: Inventory,
+        notes: Sequence[str],
+        wishes: Wishes,
+        narrowing: Narrowing | None,
     ) -> None:
+        check_selectors(config)
+        self._narrowing = narrowing
         self._config = config
         self._notes = notes
         self._wishes = wishes
         self._devices = sorted(inventory.found(), key=rank)
         self._identity = identities(self._devices)
         self._groups = [context.devices for context in config.layout.contexts]
-        self._lost: dict[tuple[str, int, Found], list[str]] = {}
+        self._lost: Lost = {}
+        self._asked: dict[tuple[str, int], str] = {}
         self.ranked_matches: dict[str, int] = {}
         entries = config.layout.devices.values()
         ranked = any(a.selector.pick == "local_rank" for e in entries for a in e.alternatives)
@@ -66,10 +87,48 @@ class _Selection:
             sharing = [c for c in layout.contexts if chosen[c.devices[0]].found is gpu]
             if problems := primary_conflicts(sharing, self._config.tree):
                 raise ConfigError(*problems)
-        choices = {
-            name: Choice(option.found, option.alternative) for name, option in chosen.items()
-        }
+        self._check_queues(chosen)
+        choices = {}
+        for name, option in chosen.items():
+            entry = layout.devices[name]
+            reason, passed_over = explain(entry, options[name], chosen, self._lost, self._identity)
+            choices[name] = Choice(
+                option.found,
+                option.alternative,
+                "; ".join([*self._circumstances(entry, option), reason]),
+                passed_over,
+            )
         return Plan(layout, choices)
+
+    def _circumstances(self, entry: DeviceEntry, option: Option) -> Iterator[str]:
+        if entry.name in self._wishes.pinned:
+            yield "in an adopted context"
+        elif self._narrowing:
+            yield f"within {self._narrowing.setting}"
+        if len(entry.alternatives) > 1:
+            yield f"alternative {option.alternative + 1} of {len(entry.alternatives)}"
+        if asked := self._asked.get((entry.name, option.alternative)):
+            yield asked
+
+    def _check_queues(self, chosen: dict[str, Option]) -> None:
+        """Refuse a queue that its device cannot make. A queue's keys never steer the choice."""
+        for context in self._config.layout.contexts:
+            for queue in context.queues:
+                name = context.devices[queue.device]
+                found = chosen[name].found
+                offered = found.facts.queue_properties
+                if found.platform.api != "opencl" or offered is None:
+                    continue
+                for key, wanted in (
+                    ("profiling", queue.settings.profiling),
+                    ("out_of_order", queue.settings.opencl.out_of_order),
+                ):
+                    if wanted and not any(one.startswith(key) for one in offered):
+                        where = self._config.tree.problem(("queues", queue.name), "").location
+                        raise DriverError(
+                            f"{where}: queue {queue.name!r} asks for {key}, which {found.title} "
+                            f"does not offer. Remove {key}, or choose another device."
+                        )
 
     def _candidates(self, entry: DeviceEntry) -> list[Found]:
         pinned = self._wishes.pinned
@@ -83,12 +142,17 @@ class _Selection:
     def _options(self, entry: DeviceEntry) -> list[Option]:
         options = []
         candidates = self._candidates(entry)
+        narrowing = None if entry.name in self._wishes.pinned else self._narrowing
         for index, alternative in enumerate(entry.alternatives):
             selector = alternative.selector
             for found in candidates:
                 self._lost[entry.name, index, found] = objections(entry, alternative, found)
+                if narrowing and not narrowing.keeps(found):
+                    self._lost[entry.name, index, found].append(
+                        f"is left out by {narrowing.setting}"
+                    )
             matches = [found for found in candidates if not self._lost[entry.name, index, found]]
-            matches.sort(key=lambda found: alternative.platform.api.index(found.platform.api))
+            matches.sort(key=lambda found: preference(alternative.platform, found))
             for found in self._picked(entry, index, matches):
                 adopted = entry.name in self._wishes.pinned
                 # An application's own devices are distinct if it says so, as sub-devices are.
@@ -127,6 +191,7 @@ class _Selection:
                 pick %= len(numbers)
             elif pick >= len(numbers):
                 asked += "; `shared: true` lets ranks share devices"
+        self._asked[entry.name, index] = asked
         for found in matches:
             if (number := numbers[self._identity[found]]) != pick:
                 self._lost[entry.name, index, found].append(
@@ -144,16 +209,18 @@ class _Selection:
         for name in unfit:
             where = self._config.tree.problem(("devices", name), "").location
             lines.append(f"{where}: no device fits {name!r}")
-            lost = [
-                Rejection(name, i, d.platform.api, d.platform.name, d.facts.name, tuple(reasons))
-                for (wanted, i, d), reasons in self._lost.items()
-                if wanted == name
-            ]
-            lines += _table(lost) or ["  No device was found."]
-            rejections += lost
+            lost = [(i, d, why) for (wanted, i, d), why in self._lost.items() if wanted == name]
+            lines += table(lost) or ["  No device was found."]
+            rejections += [_rejection(name, *one) for one in lost]
         lines += self._notes
+        if self._narrowing:
+            lines.append(f"{self._narrowing.setting} narrows the choice. Change or unset it.")
         if self._devices:
-            lines.append(f"{advice} under devices.{unfit[0]}. `clenv devices` lists what is here.")
+            lines.append(
+                f"{advice} under devices.{unfit[0]}, or run `clenv doctor` if a device is missing."
+            )
+        else:
+            lines.append("Run `clenv doctor` to find out why.")
         return SelectionError("\n".join(lines), rejections)
 
     def _first_crowded_out(self, options: dict[str, list[Option]]) -> str:
@@ -175,16 +242,8 @@ class _Selection:
         return name
 
 
-def _table(rejections: Sequence[Rejection]) -> list[str]:
-    labels = [f"{r.device} ({r.api}, {r.platform})" for r in rejections]
-    width = max(map(len, labels), default=0)
-    several = any(rejection.alternative for rejection in rejections)
-    lines, heading = [], None
-    for label, rejection in zip(labels, rejections, strict=True):
-        if several and heading != rejection.alternative:
-            heading = rejection.alternative
-            lines.append(f"  alternative {heading + 1}:")
-        lines.append(
-            f"{'    ' if several else '  '}{label:<{width}}   {'; '.join(rejection.reasons)}"
-        )
-    return lines
+def _rejection(name: str, alternative: int, found: Found, reasons: Sequence[str]) -> Rejection:
+    platform = found.platform
+    return Rejection(
+        name, alternative, platform.api, platform.name, found.facts.name, tuple(reasons)
+    )

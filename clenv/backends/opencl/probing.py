@@ -14,11 +14,16 @@ _NO_DEVICE = (
 )
 
 
+def listed_platforms() -> list[cl.Platform]:
+    """Return the loader's own list, in which PYOPENCL_CTX counts."""
+    return list(cl.get_platforms())
+
+
 def probe() -> Probe:
     """List every platform that answers. One that fails becomes a note."""
     result = Probe()
     try:
-        platforms = cl.get_platforms()
+        platforms = listed_platforms()
     except cl.Error as error:
         platforms = []
         if error.code != cl.status_code.PLATFORM_NOT_FOUND_KHR:

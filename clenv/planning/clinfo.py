@@ -1,0 +1,105 @@
+"""What `clinfo --json` prints, as the data of an inventory."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from clenv.config.selectors import pci_address
+from clenv.planning.facts import DeviceFacts, kind_of
+
+_PREFIX = re.compile(r"^CL_(DEVICE_(AFFINITY_DOMAIN_|PARTITION_|TYPE_)?|FP_|EXEC_|QUEUE_)?")
+_RENAMED = {
+    "driver_version": "CL_DRIVER_VERSION",
+    "uuid": "CL_DEVICE_UUID_KHR",
+    "board_name": "CL_DEVICE_BOARD_NAME_AMD",
+    "warp_size": "CL_DEVICE_WARP_SIZE_NV",
+    "queue_properties": "CL_DEVICE_QUEUE_ON_HOST_PROPERTIES",
+}
+# clinfo writes a query that failed as its own message, in place of the value.
+_FAILED = re.compile(r"<.*(error|size mismatch).*>", re.DOTALL)
+_VERSIONS = "OpenCL C"
+
+
+def parse(text: str) -> Any:
+    """Return the data of a JSON text, or None if it is not one."""
+    try:
+        return json.loads(text, object_pairs_hook=_keep_versions, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _keep_versions(pairs: list[tuple[str, Any]]) -> Any:
+    # clinfo repeats one key for every version of the language.
+    if pairs and all(key == _VERSIONS and isinstance(value, dict) for key, value in pairs):
+        return [".".join(str(value.get("version")).split(".")[:2]) for _, value in pairs]
+    return dict(pairs)
+
+
+def is_clinfo(data: Any) -> bool:
+    """Is this clinfo's form? It keeps devices in a list beside the platforms."""
+    if not isinstance(data, dict) or not isinstance(data.get("platforms"), list):
+        return False
+    return any(isinstance(one, dict) and "CL_PLATFORM_NAME" in one for one in data["platforms"])
+
+
+def convert(data: dict[str, Any]) -> dict[str, Any]:
+    """Return inventory data, or raise ValueError if the lists are not clinfo's whole output."""
+    platforms, groups = data["platforms"], data.get("devices")
+    if not isinstance(groups, list) or len(groups) != len(platforms):
+        raise ValueError("'devices' does not have one item for each platform")
+    return {"platforms": [_platform(*pair) for pair in zip(platforms, groups, strict=True)]}
+
+
+def _platform(platform: Any, group: Any) -> dict[str, Any]:
+    devices = group.get("online", []) if isinstance(group, dict) else None
+    if not isinstance(devices, list) or not all(isinstance(d, dict) for d in (platform, *devices)):
+        raise ValueError("a platform or its devices are not maps")
+    known = _answered(platform)
+    texts = {key: known.get(f"CL_PLATFORM_{key.upper()}") for key in ("name", "vendor", "version")}
+    return {"api": "opencl", **texts, "devices": [_device(_answered(d)) for d in devices]}
+
+
+def _answered(queries: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in queries.items() if not (isinstance(v, str) and _FAILED.fullmatch(v))}
+
+
+def _device(queries: dict[str, Any]) -> dict[str, Any]:
+    facts = {}
+    for name in DeviceFacts.model_fields:
+        value = queries.get(f"CL_DEVICE_{name.upper()}", queries.get(_RENAMED.get(name, "")))
+        if isinstance(value, dict):  # a bit field: its number, and the names of its bits
+            value = next((item for item in value.values() if isinstance(item, list)), None)
+        if isinstance(value, list) and kind_of(name) != "numbers":
+            value = [_word(item) for item in value if item != "CL_NONE"]
+        elif isinstance(value, str) and name.endswith("_type"):
+            value = _word(value)
+        facts[name] = value
+    if isinstance(kinds := facts["type"], list):  # Oclgrind claims every type
+        facts["type"] = next(
+            (k for k in ("cpu", "gpu", "accelerator", "custom") if k in kinds), None
+        )
+    if not str(facts["uuid"]).strip("0-"):
+        facts["uuid"] = None
+    pair = [queries.get(f"CL_DEVICE_COMPUTE_CAPABILITY_{part}_NV") for part in ("MAJOR", "MINOR")]
+    facts["compute_capability"] = None if None in pair else pair
+    facts["pci"] = None if facts["type"] == "cpu" else _address(queries)
+    return facts
+
+
+def _word(constant: object) -> str:
+    return _PREFIX.sub("", str(constant)).lower()
+
+
+def _address(queries: dict[str, Any]) -> str | None:
+    for key in ("CL_DEVICE_PCI_BUS_INFO_KHR", "CL_DEVICE_TOPOLOGY_AMD"):
+        with suppress(ValueError):
+            return pci_address(queries.get(key))
+    domain, bus, slot = (queries.get(f"CL_DEVICE_PCI_{x}_ID_NV") for x in ("DOMAIN", "BUS", "SLOT"))
+    if isinstance(bus, int) and isinstance(slot, int):
+        return (
+            f"{domain if isinstance(domain, int) else 0:04x}:{bus:02x}:{slot >> 3:02x}.{slot & 7}"
+        )
+    return None

@@ -1,0 +1,76 @@
+"""Why a device won or lost, in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from clenv.config.layout import DeviceEntry
+from clenv.planning.inventory import Found
+from clenv.planning.ranking import advantage, device_class
+from clenv.planning.solver import Option
+
+# The objections to each device, by entry and alternative. A match has none.
+Lost = dict[tuple[str, int, Found], list[str]]
+
+
+def explain(
+    entry: DeviceEntry,
+    options: Sequence[Option],
+    chosen: Mapping[str, Option],
+    lost: Lost,
+    identity: Mapping[Found, Hashable],
+) -> tuple[str, tuple[tuple[Found, str], ...]]:
+    """Return the reason for an entry's device, and the reason against each of the others."""
+    won = chosen[entry.name]
+    platform = entry.alternatives[won.alternative].platform
+    better = {(option.alternative, option.found) for option in options[: options.index(won)]}
+    holders = {o.claim: name for name, o in chosen.items() if o.claim and name != entry.name}
+    against: dict[Found, list[str]] = {}
+    for (name, index, found), objections in lost.items():
+        if name != entry.name or index > won.alternative or found is won.found:
+            continue
+        if objections:
+            reason = "; ".join(objections)
+        elif (index, found) not in better:
+            same = "the same hardware, and " * (identity[found] == identity[won.found])
+            reason = same + advantage(platform, won.found, found)
+        elif identity[found] in holders:
+            reason = f"goes to {holders[identity[found]]!r}"
+        else:
+            reason = "does not fit with the file's other devices"
+        prefix = f"alternative {index + 1}: " * (won.alternative > 0)
+        against.setdefault(found, []).append(prefix + reason)
+    matches = len({identity[o.found] for o in options if o.alternative == won.alternative})
+    if matches == 1:
+        standing = "the only device that fits"
+    elif any(index == won.alternative for index, _ in better):
+        standing = f"the best left of {matches} that fit"
+    else:
+        standing = f"the best of {matches} that fit"
+    passed_over = tuple((found, "; ".join(reasons)) for found, reasons in against.items())
+    return f"{standing} ({device_class(won.found)})", passed_over
+
+
+def labels(devices: Iterable[Found]) -> dict[Found, str]:
+    """Name devices so that identical cards can be told apart."""
+    places = {d: f"{d.title} ({d.platform.api}, {d.platform.name}" for d in devices}
+    counts = Counter(places.values())
+    return {
+        d: f"{text}, {d.facts.pci or f'device {d.position}'})" if counts[text] > 1 else f"{text})"
+        for d, text in places.items()
+    }
+
+
+def table(lost: Sequence[tuple[int, Found, Sequence[str]]]) -> list[str]:
+    """Lay out the objections to each device, under each alternative if there are several."""
+    label = labels(found for _, found, _ in lost)
+    width = max(map(len, label.values()), default=0)
+    several = any(alternative for alternative, _, _ in lost)
+    lines, heading = [], None
+    for alternative, found, reasons in lost:
+        if several and heading != alternative:
+            heading = alternative
+            lines.append(f"  alternative {heading + 1}:")
+        lines.append(f"{'    ' if several else '  '}{label[found]:<{width}}   {'; '.join(reasons)}")
+    return lines
