@@ -75,6 +75,17 @@ def build_progress(total: int) -> Iterator[Callable[[str], None]]:
         )
 
 
+@contextmanager
+def activity() -> Iterator[Callable[[str], None]]:
+    """Show a spinner on a terminal's stderr. Yields the function that says what is going on."""
+    screen = console(stderr=True)
+    if not screen.is_terminal:
+        yield lambda _: None
+        return
+    with screen.status("") as status:
+        yield lambda doing: status.update(Text(plain(doing)))
+
+
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command's expected failures a message and an exit status, and no traceback."""
 

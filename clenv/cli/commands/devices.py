@@ -10,16 +10,16 @@ from clenv.backends.discovery import discover
 from clenv.cli.options import Json
 from clenv.cli.terminal import print_json, print_table, say
 from clenv.planning.inventory import Found
-from clenv.planning.ranking import device_class
+from clenv.planning.ranking import device_class, rank
 
 
 def devices(
     everything: Annotated[bool, typer.Option("--all", help="Show every fact.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List this machine's devices. With --json, print an inventory with every fact."""
+    """List this machine's devices, best first. With --json, print an inventory with every fact."""
     machine = discover()
-    found = list(machine.inventory.found())
+    found = sorted(machine.inventory.found(), key=rank)
     if as_json:
         print_json(machine.inventory.data())
     elif everything:
@@ -39,6 +39,7 @@ def devices(
     for note in machine.notes:
         say(note, "dim", stderr=True)
     if not found:
+        say("No device was found. Run `clenv doctor` to find out why.", stderr=True)
         raise typer.Exit(1)
 
 
@@ -51,9 +52,9 @@ def _fact(value: Any) -> str:
 def _summary(device: Found) -> tuple[object, ...]:
     facts = device.facts
     return (
-        f"{device.platform_position} {device.platform.name}",
+        device.platform.name,
         device.platform.api,
-        f"{facts.board_name} ({facts.name})" if facts.board_name else facts.name,
+        device.title,
         device_class(device),
         facts.max_compute_units,
         facts.global_mem_size and f"{facts.global_mem_size / 2**30:.1f} GiB",

@@ -1,0 +1,137 @@
+"""A plan as an SVG picture, in columns from platform to handle."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from clenv.cli.terminal import plain
+from clenv.planning.plan import Plan
+
+# Each kind's column, fill and outline.
+_KINDS = {
+    "platform": (0, "#eef1f5", "#66758a"),
+    "device": (1, "#e4f5e9", "#2f8a4c"),
+    "context": (2, "#e5effc", "#3672c0"),
+    "queue": (3, "#fdf3dc", "#b07d12"),
+    "program": (3, "#f1e9fb", "#7d52b8"),
+    "handle": (4, "#fde9e6", "#c2503e"),
+}
+# The font is monospaced, so that text can be measured without it.
+_FONT = "'DejaVu Sans Mono', Menlo, Consolas, monospace"
+_CHARACTER, _LINE, _WRAP = 7.3, 16, 32
+_PADDING, _MARGIN, _ROW_GAP, _COLUMN_GAP = 10, 16, 14, 40
+
+
+@dataclass(eq=False)
+class _Box:
+    kind: str
+    lines: list[tuple[str, str]]
+    parents: Sequence[_Box]
+    x: int = 0
+    y: int = 0
+    width: int = 0
+
+    @property
+    def height(self) -> int:
+        return len(self.lines) * _LINE + 2 * _PADDING - 4
+
+    @property
+    def middle(self) -> int:
+        return self.y + self.height // 2
+
+
+def draw(plan: Plan) -> str:
+    """Return a picture that needs no font, script or style from elsewhere."""
+    boxes = list(_boxes(plan))
+    width, height = _arrange(boxes)
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+            f'viewBox="0 0 {width} {height}" font-family="{_FONT}" font-size="12" fill="#1c2128">',
+            "<title>A clenv plan, from platforms to handles</title>",
+            f'<rect width="{width}" height="{height}" rx="8" fill="#ffffff"/>',
+            *(_edge(parent, box) for box in boxes for parent in box.parents),
+            *(element for box in boxes for element in _shapes(box)),
+            "</svg>\n",
+        ]
+    )
+
+
+def _box(kind: str, name: str, parents: Sequence[_Box], about: str = "", why: str = "") -> _Box:
+    styled = (
+        (kind, f'fill="{_KINDS[kind][2]}"'),
+        (name, 'font-weight="bold"'),
+        (about, 'font-weight="normal"'),
+        (why, 'fill="#57606a"'),
+    )
+    lines = [(line, style) for text, style in styled for line in textwrap.wrap(plain(text), _WRAP)]
+    return _Box(kind, lines, parents)
+
+
+def _boxes(plan: Plan) -> Iterator[_Box]:
+    layout = plan._layout
+    platforms: dict[int, _Box] = {}
+    devices: dict[str, _Box] = {}
+    for name, choice in plan._choices.items():
+        found = choice.found
+        box = _box("platform", found.platform.name, (), found.platform.api)
+        platform = platforms.setdefault(found.platform_position, box)
+        devices[name] = _box("device", name, [platform], found.title, choice.reason)
+    yield from (*platforms.values(), *devices.values())
+    for index, entry in enumerate(layout.contexts):
+        context = _box("context", entry.name, [devices[name] for name in entry.devices])
+        several = len(entry.devices) > 1
+        queues = [
+            _box("queue", queue.name, [context], f"on {entry.devices[queue.device]}" * several)
+            for queue in entry.queues
+        ]
+        programs = {i: _box("program", layout.programs[i].name, [context]) for i in entry.programs}
+        yield from (context, *queues, *programs.values())
+        for name, handle in layout.handles.items():
+            if handle.context == index:
+                uses = [] if handle.program is None else [programs[handle.program]]
+                yield _box("handle", name, [*(queues[i] for i in handle.queues), *uses])
+
+
+def _arrange(boxes: Sequence[_Box]) -> tuple[int, int]:
+    """Place the boxes, each column centred, and return the picture's size."""
+    numbers = sorted({_KINDS[box.kind][0] for box in boxes})
+    columns = [[box for box in boxes if _KINDS[box.kind][0] == number] for number in numbers]
+    heights = [sum(box.height + _ROW_GAP for box in column) - _ROW_GAP for column in columns]
+    x = _MARGIN
+    for column, height in zip(columns, heights, strict=True):
+        longest = max(_cells(line) for box in column for line, _ in box.lines)
+        width = round(longest * _CHARACTER) + 2 * _PADDING
+        y = _MARGIN + (max(heights) - height) // 2
+        # In the order of their parents, so that few lines cross.
+        for box in sorted(column, key=lambda b: sum(p.middle / len(b.parents) for p in b.parents)):
+            box.x, box.y, box.width = x, y, width
+            y += box.height + _ROW_GAP
+        x += width + _COLUMN_GAP
+    return x - _COLUMN_GAP + _MARGIN, max(heights) + 2 * _MARGIN
+
+
+def _cells(line: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in line)
+
+
+def _edge(parent: _Box, box: _Box) -> str:
+    start, half = parent.x + parent.width, box.x - _COLUMN_GAP // 2
+    y0, y1 = parent.middle, box.middle
+    path = f"M{start} {y0} C{half} {y0} {half} {y1} {box.x} {y1}"
+    return f'<path d="{path}" fill="none" stroke="{_KINDS[parent.kind][2]}" stroke-width="1.5"/>'
+
+
+def _shapes(box: _Box) -> Iterator[str]:
+    _, fill, outline = _KINDS[box.kind]
+    yield (
+        f'<rect x="{box.x}" y="{box.y}" width="{box.width}" height="{box.height}" rx="6" '
+        f'fill="{fill}" stroke="{outline}"/>'
+    )
+    for row, (line, style) in enumerate(box.lines):
+        y = box.y + 2 * _PADDING + row * _LINE
+        yield f'<text x="{box.x + _PADDING}" y="{y}" {style}>{html.escape(line)}</text>'

@@ -1,0 +1,1 @@
+"""Diagnosis of a machine. Drivers are touched only in child processes."""

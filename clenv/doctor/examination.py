@@ -1,0 +1,76 @@
+"""A whole examination: drivers, then a kernel on every device, then the host."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+from clenv.doctor.cuda import examine_cuda
+from clenv.doctor.findings import Finding, Level, Report, Trial
+from clenv.doctor.host import examine_host
+from clenv.doctor.isolation import Prober
+from clenv.doctor.opencl import examine_opencl
+from clenv.errors import DriverError
+from clenv.planning.inventory import Found, Inventory
+
+
+def examine(timeout: float, progress: Callable[[str], None]) -> Report:
+    """Probe this machine, giving each child process `timeout` seconds."""
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="clenv-", ignore_cleanup_errors=True)
+    except OSError:
+        raise DriverError("no temporary folder can be written. Set TMPDIR to one.") from None
+    findings: list[Finding] = []
+    with scratch as folder:
+        # A cache of its own makes each trial reach the compiler.
+        variables = {"CLENV_DEVICE": None, "CLENV_PROFILE": None, "CLENV_CACHE_DIR": folder}
+        prober = Prober(Path(folder), timeout, variables)
+        progress("Probing OpenCL")
+        opencl, prober = examine_opencl(prober, findings)
+        progress("Probing CUDA")
+        cuda = examine_cuda(prober, opencl, findings)
+        inventory = Inventory(platforms=(*cuda.platforms, *opencl.platforms))
+        trials = []
+        for found in inventory.found():
+            progress(f"Running a kernel on {found.title}")
+            fault = _try(found, prober)
+            findings += [fault] if fault else []
+            platform = found.platform
+            trials.append(
+                Trial(platform.api, platform.name, found.title, found.facts.pci, not fault)
+            )
+    findings += examine_host(inventory)
+    if not any(trial.works for trial in trials):
+        remedy = "Mend the other findings, or install the extra pyclenv[cpu] to run on the CPU."
+        findings.append(Finding("error", "no-device", "No device ran a kernel.", remedy))
+    findings.sort(key=lambda finding: get_args(Level).index(finding.level))
+    return Report(tuple(trials), tuple(findings))
+
+
+def _try(found: Found, prober: Prober) -> Finding | None:
+    device = f"{found.title} ({found.platform.api}, {found.platform.name})"
+    if reason := found.facts._why_unusable():
+        remedy = "Check its power and compute mode, or choose another device."
+        return Finding("warning", "device-unusable", f"{device} {reason}.", remedy)
+    if found.facts.compiler_available is False:
+        remedy = "Give its programs as `binary`, or install its compiler."
+        return Finding("warning", "no-compiler", f"{device} has no compiler to try.", remedy)
+    platform = {"api": found.platform.api, "version": found.platform.version or None}
+    outcome = prober.run("run_kernel", platform, _selector(found))
+    if not outcome.failure:
+        return None
+    remedy = "Mend any other finding first, then update its driver. `exclude` keeps a file off it."
+    remedy += " On a slow machine, raise --timeout." * (outcome.failure == "hung")
+    message = f"A small kernel on {device} {outcome.detail}."
+    return Finding("error", f"kernel-{outcome.failure}", message, remedy)
+
+
+def _selector(found: Found) -> dict[str, Any]:
+    """Return a selector for this device and no other."""
+    facts = found.facts
+    twins = found.platform.devices[: found.position]
+    pick = 0 if facts.uuid or facts.pci else sum(twin.name == facts.name for twin in twins)
+    where = {"name": f"== {facts.name}", "platform": f"== {found.platform.name}"}
+    return {"where": where, "uuid": facts.uuid, "pci": facts.pci, "pick": pick}

@@ -1,0 +1,96 @@
+"""One probe in a child process, with a time limit."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+_START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from clenv.doctor.jobs import main; main(*sys.argv[2:])"
+)
+_LAST_WORDS = 300
+_KILL_WAIT = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """A job's value, or how it ended without one. `detail` follows a subject in a sentence."""
+
+    value: Any = None
+    failure: Literal["crashed", "hung", "failed"] | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Prober:
+    """Runs the functions of `jobs`, with `variables` laid over this process's. None unsets one."""
+
+    scratch: Path
+    timeout: float
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+
+    def with_variables(self, **variables: str | None) -> Self:
+        return replace(self, variables={**self.variables, **variables})
+
+    def folder(self) -> Path:
+        """Make an empty folder that lasts as long as the examination."""
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def run(self, job: str, *arguments: object) -> Outcome:
+        folder = self.folder()
+        answer, log = folder / "answer", folder / "log"
+        path = json.dumps(list(map(str, sys.path)))
+        variables = {**os.environ, **self.variables}
+        # A file and not a pipe, which a driver's own children could hold open.
+        with log.open("wb") as output:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START, path, job, json.dumps(arguments), answer],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={name: value for name, value in variables.items() if value is not None},
+                start_new_session=True,
+            )
+        try:
+            status = child.wait(self.timeout)
+        except subprocess.TimeoutExpired:
+            return Outcome(None, "hung", f"gave no answer in {self.timeout:g} s")
+        finally:
+            _end(child)
+        if status or not answer.exists():
+            said = " ".join(log.read_text(errors="replace").split())[-_LAST_WORDS:]
+            return Outcome(
+                None, "crashed", f"crashed ({_cause(status)})" + f": {said}" * bool(said)
+            )
+        data = json.loads(answer.read_text())
+        if "error" in data:
+            return Outcome(None, "failed", f"failed: {data['error'].rstrip('.')}")
+        return Outcome(data["value"])
+
+
+def _end(child: subprocess.Popen[bytes]) -> None:
+    if child.poll() is not None:
+        return
+    if sys.platform == "win32":
+        child.kill()
+    else:
+        os.killpg(child.pid, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):  # one stuck inside a kernel module cannot be killed
+        child.wait(_KILL_WAIT)
+
+
+def _cause(status: int) -> str:
+    try:
+        return signal.Signals(-status).name
+    except ValueError:
+        return f"exit status {status}"
