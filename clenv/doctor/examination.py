@@ -61,7 +61,7 @@ def _try(found: Found, prober: Prober) -> Finding | None:
     outcome = prober.run("run_kernel", platform, _selector(found))
     if not outcome.failure:
         return None
-    remedy = "Mend any other finding first, then update its driver. `exclude` keeps a file off it."
+    remedy = "See the other findings, then update its driver, or avoid it with `exclude`."
     remedy += " On a slow machine, raise --timeout." * (outcome.failure == "hung")
     message = f"A small kernel on {device} {outcome.detail}."
     return Finding("error", f"kernel-{outcome.failure}", message, remedy)

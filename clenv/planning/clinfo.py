@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from clenv.config.selectors import pci_address
+from clenv.config.values import whole_number
 from clenv.planning.facts import DeviceFacts, kind_of
 
 _PREFIX = re.compile(r"^CL_(DEVICE_(AFFINITY_DOMAIN_|PARTITION_|TYPE_)?|FP_|EXEC_|QUEUE_)?")
@@ -21,6 +22,7 @@ _RENAMED = {
 # clinfo writes a query that failed as its own message, in place of the value.
 _FAILED = re.compile(r"<.*(error|size mismatch).*>", re.DOTALL)
 _VERSIONS = "OpenCL C"
+_ROUNDED = "CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT"
 
 
 def parse(text: str) -> Any:
@@ -70,8 +72,8 @@ def _device(queries: dict[str, Any]) -> dict[str, Any]:
     facts = {}
     for name in DeviceFacts.model_fields:
         value = queries.get(f"CL_DEVICE_{name.upper()}", queries.get(_RENAMED.get(name, "")))
-        if isinstance(value, dict):  # a bit field: its number, and the names of its bits
-            value = next((item for item in value.values() if isinstance(item, list)), None)
+        if isinstance(value, dict):
+            value = _bits(name, value)
         if isinstance(value, list) and kind_of(name) != "numbers":
             value = [_word(item) for item in value if item != "CL_NONE"]
         elif isinstance(value, str) and name.endswith("_type"):
@@ -83,10 +85,23 @@ def _device(queries: dict[str, Any]) -> dict[str, Any]:
         )
     if not str(facts["uuid"]).strip("0-"):
         facts["uuid"] = None
-    pair = [queries.get(f"CL_DEVICE_COMPUTE_CAPABILITY_{part}_NV") for part in ("MAJOR", "MINOR")]
+    pair = [_whole(queries.get(f"CL_DEVICE_COMPUTE_CAPABILITY_{x}_NV")) for x in ("MAJOR", "MINOR")]
     facts["compute_capability"] = None if None in pair else pair
     facts["pci"] = None if facts["type"] == "cpu" else _address(queries)
     return facts
+
+
+def _bits(name: str, field: dict[str, Any]) -> list[Any] | None:
+    """Return the names in a bit field, which clinfo gives beside its number."""
+    names = next((item for item in field.values() if isinstance(item, list)), None)
+    # clinfo 3.0.23 names this bit for single precision only.
+    if names and name.endswith("_fp_config") and (_whole(field.get("raw")) or 0) & 0x80:
+        return names if _ROUNDED in names else [*names, _ROUNDED]
+    return names
+
+
+def _whole(value: object) -> int | None:
+    return None if value is None else whole_number(str(value).removesuffix(".0"))
 
 
 def _word(constant: object) -> str:
@@ -97,9 +112,8 @@ def _address(queries: dict[str, Any]) -> str | None:
     for key in ("CL_DEVICE_PCI_BUS_INFO_KHR", "CL_DEVICE_TOPOLOGY_AMD"):
         with suppress(ValueError):
             return pci_address(queries.get(key))
-    domain, bus, slot = (queries.get(f"CL_DEVICE_PCI_{x}_ID_NV") for x in ("DOMAIN", "BUS", "SLOT"))
-    if isinstance(bus, int) and isinstance(slot, int):
-        return (
-            f"{domain if isinstance(domain, int) else 0:04x}:{bus:02x}:{slot >> 3:02x}.{slot & 7}"
-        )
-    return None
+    keys = (f"CL_DEVICE_PCI_{part}_ID_NV" for part in ("DOMAIN", "BUS", "SLOT"))
+    domain, bus, slot = (_whole(queries.get(key)) for key in keys)
+    if bus is None or slot is None:
+        return None
+    return f"{domain or 0:04x}:{bus:02x}:{slot >> 3:02x}.{slot & 7}"

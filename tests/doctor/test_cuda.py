@@ -1,0 +1,119 @@
+"""The doctor on CUDA set-ups that are really broken, and on GPUs that are described."""
+
+import ctypes.util
+import json
+import os
+import shutil
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from clenv.doctor.cuda import examine_cuda, judge
+from clenv.planning.inventory import Inventory
+from tests.support import ROOT, need, run
+
+EXAMINE = """
+import json, pathlib, sys
+from clenv.doctor.cuda import examine_cuda
+from clenv.doctor.isolation import Prober
+from clenv.planning.inventory import Inventory
+findings = []
+examine_cuda(Prober(pathlib.Path(sys.argv[1]), 300), Inventory(platforms=()), findings)
+print(json.dumps({finding.code: finding.remedy for finding in findings}))
+"""
+# What the same environment can do, found without the doctor.
+WITNESSES = {
+    "no-cuda-bindings": "import cuda.bindings",
+    "no-nvrtc": "from cuda.bindings import nvrtc; nvrtc.nvrtcVersion()",
+    "no-cuda-headers": "import cuda.pathfinder as p\n"
+    "open(p.find_nvidia_header_directory('cudart') + '/cuda_fp16.h')",
+}
+
+
+def examined(prober):
+    findings = []
+    examine_cuda(prober, Inventory(platforms=()), findings)
+    return {finding.code: finding for finding in findings}
+
+
+def environment_without(folder, package, pattern):
+    """Make a virtual environment like this one, less those files of one package."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("platlib")).iterdir():
+        if entry.name != package:
+            (site / entry.name).symlink_to(entry)
+        elif pattern:
+            ignore = shutil.ignore_patterns(pattern)
+            shutil.copytree(entry, site / package, ignore=ignore, copy_function=os.symlink)
+    return folder / "bin/python"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's layout of packages")
+@pytest.mark.parametrize(
+    ("code", "package", "pattern"),
+    [
+        ("no-cuda-bindings", "cuda", None),
+        ("no-nvrtc", "nvidia", "libnvrtc*"),
+        ("no-cuda-headers", "nvidia", "cuda_fp16.h"),
+    ],
+)
+def test_a_missing_package(tmp_path, code, package, pattern):
+    need("nvrtc")
+    python = environment_without(tmp_path / "venv", package, pattern)
+    variables = {"PYTHONPATH": ROOT, "CUDA_HOME": None, "CUDA_PATH": None}
+    if run(python, "-c", "import pydantic", env=variables).returncode:
+        pytest.skip("needs every package in one folder")
+    if not run(python, "-c", WITNESSES[code], env=variables).returncode:
+        pytest.skip("the system has its own copy")
+    result = run(python, "-c", EXAMINE, tmp_path, env=variables)
+    assert "the extra pyclenv[cuda" in json.loads(result.stdout)[code]
+
+
+def test_no_driver(prober):
+    need("nvrtc")
+    if ctypes.util.find_library("cuda"):
+        pytest.skip("needs a machine with no CUDA driver")
+    findings = examined(prober)
+    assert list(findings) == ["no-cuda-driver"]
+    assert "--gpus all" in findings["no-cuda-driver"].remedy
+
+
+def test_hidden_devices(prober):
+    need("cuda")
+    findings = examined(prober.with_variables(CUDA_VISIBLE_DEVICES=""))
+    assert 'CUDA_VISIBLE_DEVICES=""' in findings["cuda-unusable"].message
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "message"),
+    [("", "cuda-unusable", "no device"), ("*(volatile int *)0 = 0", "driver-crashed", "SIGSEGV")],
+)
+def test_an_old_or_crashing_driver(prober, compile_library, monkeypatch, fault, code, message):
+    need("nvrtc")
+    library = compile_library("libcuda.c", "libcuda.so.1", ON_INIT=fault)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library.parent), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    findings = examined(prober)
+    assert message in findings[code].message
+    assert findings["nvrtc-newer-than-driver"].level == "error"
+    assert "supports CUDA 11.8" in findings["nvrtc-newer-than-driver"].message
+
+
+@pytest.mark.parametrize(
+    ("minors_behind", "capability", "expected"),
+    [
+        (0, (9, 0), []),
+        (1, (9, 0), [("note", "nvrtc-newer-than-driver")]),
+        (0, (3, 0), [("error", "nvrtc-dropped-gpu")]),
+        (0, (25, 0), [("error", "nvrtc-older-than-gpu")]),
+    ],
+)
+def test_the_real_nvrtc_against_other_gpus(prober, minors_behind, capability, expected):
+    need("nvrtc")
+    parts = prober.run("cuda_parts").value
+    parts["driver"] = parts["nvrtc"][0], parts["nvrtc"][1] - minors_behind
+    assert [(f.level, f.code) for f in judge(parts, {"card": capability}, True)] == expected
