@@ -27,7 +27,7 @@ def plain(text: str) -> str:
 
 def contains(text: str | None, part: str) -> bool:
     """Search a name in any case, blind to spacing and (R) or (TM)."""
-    return plain(part) in plain(text or "")
+    return (plain(part) or part) in plain(text or "")
 
 
 def numbers_in(text: str | None) -> tuple[int, ...]:

@@ -20,8 +20,12 @@ def explain(
     chosen: Mapping[str, Option],
     lost: Lost,
     identity: Mapping[Found, Hashable],
+    picked: str | None,
 ) -> tuple[str, tuple[tuple[Found, str], ...]]:
-    """Return the reason for an entry's device, and the reason against each of the others."""
+    """Return the reason for an entry's device, and the reason against each of the others.
+
+    `picked` is the reason where a number or a rank decided.
+    """
     won = chosen[entry.name]
     platform = entry.alternatives[won.alternative].platform
     better = {(option.alternative, option.found) for option in options[: options.index(won)]}
@@ -42,7 +46,9 @@ def explain(
         prefix = f"alternative {index + 1}: " * (won.alternative > 0)
         against.setdefault(found, []).append(prefix + reason)
     matches = len({identity[o.found] for o in options if o.alternative == won.alternative})
-    if matches == 1:
+    if picked:
+        standing = picked
+    elif matches == 1:
         standing = "the only device that fits"
     elif any(index == won.alternative for index, _ in better):
         standing = f"the best left of {matches} that fit"

@@ -75,7 +75,7 @@ def _located(text: str, name: str, problems: list[Problem]) -> Node:
         tree = read_yaml(text, name, Path(), problems)
     except ConfigError as error:
         where = error.problems[0].location
-        message = f"this is not valid JSON. Is it cut short, or mixed with messages? {_RECORD_IT}"
+        message = f"not valid JSON or YAML. Is it cut short, or mixed with messages? {_RECORD_IT}"
         raise ConfigError(Problem(message, where)) from None
     if "CL_PLATFORM_NAME" in text:
         message = "clinfo's output is damaged, or mixed with messages. Run `clinfo --json` again."

@@ -91,7 +91,10 @@ class _Selection:
         choices = {}
         for name, option in chosen.items():
             entry = layout.devices[name]
-            reason, passed_over = explain(entry, options[name], chosen, self._lost, self._identity)
+            picked = self._asked.get((name, option.alternative))
+            reason, passed_over = explain(
+                entry, options[name], chosen, self._lost, self._identity, picked
+            )
             choices[name] = Choice(
                 option.found,
                 option.alternative,
@@ -107,8 +110,6 @@ class _Selection:
             yield f"within {self._narrowing.setting}"
         if len(entry.alternatives) > 1:
             yield f"alternative {option.alternative + 1} of {len(entry.alternatives)}"
-        if asked := self._asked.get((entry.name, option.alternative)):
-            yield asked
 
     def _check_queues(self, chosen: dict[str, Option]) -> None:
         """Refuse a queue that its device cannot make. A queue's keys never steer the choice."""
@@ -191,7 +192,7 @@ class _Selection:
                 pick %= len(numbers)
             elif pick >= len(numbers):
                 asked += "; `shared: true` lets ranks share devices"
-        self._asked[entry.name, index] = asked
+        self._asked[entry.name, index] = f"match {pick} of {len(numbers)}, from 0, as {asked}"
         for found in matches:
             if (number := numbers[self._identity[found]]) != pick:
                 self._lost[entry.name, index, found].append(

@@ -153,6 +153,11 @@ def test_a_loose_selector_leaves_the_only_gpu_with_fp64():
     ]
 
 
+def test_a_numbered_pick_is_given_as_the_reason():
+    choice = builder("devices: {d: {pick: 1}}").plan(machine(TEN_CARDS))._choices["d"]
+    assert choice.reason == "match 1 of 10, from 0, as pick is 1 (discrete GPU)"
+
+
 ADDRESS = {"name": "gfx1012", "board_name": "AMD Radeon RX 5500 XT", "pci": "03:00.0"}
 
 
