@@ -54,11 +54,12 @@ def examine_host(inventory: Inventory) -> Iterator[Finding]:
 
 def _caches(has_pocl: bool) -> Iterator[Finding]:
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-    caches = [("CLENV_CACHE_DIR", "clenv", "Every run compiles afresh.")]
+    own = Path(os.environ.get("CLENV_CACHE_DIR") or home / "pyclenv")
+    caches = [("clenv", own, "CLENV_CACHE_DIR", "Every run compiles afresh.")]
     if has_pocl:
-        caches.append(("POCL_CACHE_DIR", "PoCL", "PoCL then offers no device, or cannot build."))
-    for variable, owner, effect in caches:
-        folder = Path(os.environ.get(variable) or home / owner.lower())
+        pocl = Path(os.environ.get("POCL_CACHE_DIR") or home / "pocl")
+        caches.append(("PoCL", pocl, "POCL_CACHE_DIR", "It then has no device, or cannot build."))
+    for owner, folder, variable, effect in caches:
         if reason := _why_unwritable(folder):
             message = f"{owner}'s cache, {folder}, cannot be written ({reason}). {effect}"
             remedy = f"Make it writable, or set {variable} to a folder that is."

@@ -31,8 +31,8 @@ def test_caches_that_cannot_be_written(pocl, tmp_path, monkeypatch):
     for name in ("CLENV_CACHE_DIR", "POCL_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
     text = CliRunner().invoke(app, ["doctor", "--timeout", "300"]).stdout
-    for owner in ("clenv", "PoCL"):
-        assert f"warning: {owner}'s cache, {tmp_path}/file/{owner.lower()}, cannot be" in text
+    for owner, folder in (("clenv", "pyclenv"), ("PoCL", "pocl")):
+        assert f"warning: {owner}'s cache, {tmp_path}/file/{folder}, cannot be" in text
         assert f"set {owner.upper()}_CACHE_DIR to a folder" in text
 
 
