@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from clenv.config.selectors import Platform
+from clenv.config.values import APIS
 from clenv.planning.facts import DeviceFacts
 from clenv.planning.inventory import Found
 from clenv.planning.names import numbers_in, vendors_of
@@ -57,8 +58,8 @@ def rank(found: Found) -> tuple[Any, ...]:
 
 
 def preference(platform: Platform, found: Found) -> tuple[int, int]:
-    """Return the sort key that goes before `rank`. Only an `api` in the file outweighs class."""
-    kind = 0 if "api" in platform.model_fields_set else CLASSES.index(device_class(found))
+    """Return the sort key that goes before `rank`. The default order of APIs yields to class."""
+    kind = CLASSES.index(device_class(found)) if platform.api == APIS else 0
     return kind, platform.api.index(found.platform.api)
 
 

@@ -195,13 +195,12 @@ def test_compute_units_are_weighted_by_vendor():
     assert taken("{}", {"platforms": [platform("p", arc, rtx)]}).name == "RTX 4090"
 
 
-def test_class_outweighs_the_api_unless_the_file_orders_apis():
+def test_class_outweighs_the_api_unless_the_file_puts_opencl_first():
     small = {**platform("CUDA", {"name": "small", "host_unified_memory": True}), "api": "cuda"}
-    inventory = {"platforms": [small, platform("p", {"name": "large"})]}
-    assert taken("{}", inventory).name == "large"
-    assert (
-        builder("platforms: {p: {api: [cuda, opencl]}}").plan(inventory).apis["default"] == "cuda"
-    )
+    assert taken("{}", {"platforms": [small, platform("p", {"name": "large"})]}).name == "large"
+    inventory = {"platforms": [small, platform("p", {"name": "host", "type": "cpu"})]}
+    plan = builder("platforms: {p: {api: [opencl, cuda]}}").plan(inventory)
+    assert plan.devices["default"].name == "host"
 
 
 def test_the_newer_of_two_drivers_for_one_cpu_wins():
