@@ -35,6 +35,7 @@ def arrive(make: Callable[..., Env], token: str, description: bytes) -> Env:
         if env is None:
             arguments: tuple[Any, ...] = pickle.loads(description)
             env = _known[token] = _received[token] = make(*arguments, token=token)
+            env._description = description  # it goes on as it came, so that its hash is the same
         return env
 
 

@@ -1,0 +1,88 @@
+"""A device for each worker of a Dask cluster."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import pickle
+from concurrent.futures import Future
+
+from clenv.errors import ConfigError
+from clenv.runtime import travel
+
+try:
+    from distributed import Scheduler, Status, Worker, WorkerPlugin
+except ImportError as error:
+    raise ImportError(
+        f"clenv.dask needs Dask's distributed package ({error}). Install the extra pyclenv[dask]."
+    ) from error
+
+__all__ = ["DevicePlugin"]
+
+_SLOT = "clenv_local_rank"
+_PATIENCE = 60  # seconds that a task waits for the scheduler to number its worker
+_served: Worker | None = None
+
+
+class DevicePlugin(WorkerPlugin):
+    """Gives each worker on a host its own device, and closes its environments when it stops.
+
+    A worker takes the lowest local rank that no living worker of its host has, so one that
+    replaces a dead worker gets that worker's device. Register it before submitting tasks.
+    """
+
+    name = "clenv"
+    idempotent = True
+
+    async def setup(self, worker: Worker) -> None:
+        global _served
+        if _served not in (None, worker):
+            raise ConfigError(
+                "these Dask workers share one process, and so one environment and one device. "
+                "Start each in a process of its own, as LocalCluster(processes=True) does."
+            )
+        _served = worker
+        slot: Future[int] = Future()
+        travel.release()  # whatever is open chose its device without a rank
+        travel.set_worker_slot(lambda: slot.result(_PATIENCE))
+        # Worker(plugins=...) is set up before it meets the scheduler, and would wait for ever.
+        self._asking = asyncio.create_task(_ask(worker, slot))
+        if worker.status != Status.init:
+            await self._asking
+            slot.result()
+
+    def teardown(self, worker: Worker) -> None:
+        global _served
+        if _served is worker:
+            _served = None
+            travel.set_worker_slot(None)
+            travel.release()
+
+
+async def _ask(worker: Worker, slot: Future[int]) -> None:
+    """Settle `slot` with the scheduler's answer, or with the reason that there is none."""
+    while worker.status == Status.init:
+        await asyncio.sleep(0.01)
+    try:
+        reply = await worker.scheduler.run_function(
+            function=pickle.dumps(_claim), args=pickle.dumps((worker.id,))
+        )
+        if reply["status"] != "OK":
+            raise RuntimeError(reply["exception_text"])
+        slot.set_result(reply["result"])
+    except Exception as error:
+        slot.set_exception(
+            ConfigError(
+                f"the Dask scheduler gave worker {worker.address} no local rank ({error}). "
+                "Check that it is running and that pyclenv[dask] is installed there."
+            )
+        )
+
+
+def _claim(worker_id: str, dask_scheduler: Scheduler) -> int:
+    """Number a worker. This runs in the scheduler's one thread, so no two claims overlap."""
+    workers = {state.server_id: state for state in dask_scheduler.workers.values()}
+    own = workers.pop(worker_id)
+    # The number is kept in the scheduler's record of the worker, and goes when the worker does.
+    taken = {state.extra.get(_SLOT) for state in workers.values() if state.host == own.host}
+    return int(own.extra.setdefault(_SLOT, next(n for n in itertools.count() if n not in taken)))

@@ -1,0 +1,91 @@
+"""An environment for each rank of an MPI job."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TypeVar
+
+from clenv.config.loader import StrPath
+from clenv.errors import ClenvError, ConfigError
+from clenv.planning.wishes import Wishes
+from clenv.runtime.builder import EnvBuilder
+from clenv.runtime.env import Env
+
+try:
+    from mpi4py import MPI
+except (ImportError, RuntimeError) as error:  # mpi4py 4.1 raises the second with no MPI library
+    raise ImportError(
+        f"clenv.mpi needs mpi4py and an MPI library ({error}). Install the extra pyclenv[mpi], "
+        "and load your site's MPI or run `pip install mpich`."
+    ) from error
+
+__all__ = ["build", "local_rank"]
+
+_Source = StrPath | EnvBuilder | Callable[[], EnvBuilder] | None
+_T = TypeVar("_T")
+
+
+def local_rank(comm: MPI.Intracomm = MPI.COMM_WORLD) -> int:
+    """Return this rank's number among those of `comm` on its node. Every rank must call it."""
+    node = comm.Split_type(MPI.COMM_TYPE_SHARED, key=comm.Get_rank())
+    try:
+        return node.Get_rank()
+    finally:
+        node.Free()
+
+
+def build(source: _Source, comm: MPI.Intracomm = MPI.COMM_WORLD, root: int = 0) -> Env:
+    """Build the root's environment on every rank, each on its own device of its node.
+
+    `source` is a path, a builder, or a function that returns a builder. Only the root looks at
+    it, so only the root needs the files. Every rank must call this, and if one fails, all raise.
+    """
+    if not isinstance(root, int) or not 0 <= root < comm.Get_size():
+        raise ConfigError(f"root takes a rank from 0 to {comm.Get_size() - 1}, not {root!r}.")
+    packed = _together(comm, lambda: _packed(source) if comm.Get_rank() == root else None)
+    packed = comm.bcast(packed, root)
+    wishes = Wishes(local_rank(comm), spread=True)
+    with ExitStack() as built:
+        env: Env = _together(comm, lambda: built.enter_context(pickle.loads(packed)._build(wishes)))
+        built.pop_all()
+    return env
+
+
+def _packed(source: _Source) -> bytes:
+    builder: object = source
+    if isinstance(source, str | os.PathLike):
+        builder = EnvBuilder.from_file(source)
+    elif callable(source):
+        builder = source()
+    if not isinstance(builder, EnvBuilder):
+        raise ConfigError(
+            "the root must give build() a path, an EnvBuilder or a function that returns one, "
+            f"not {builder!r}."
+        )
+    builder.build(lazy=True)._check_portable()
+    return pickle.dumps(builder)
+
+
+def _together(comm: MPI.Intracomm, step: Callable[[], _T]) -> _T:
+    """Take a step on every rank. If any fails all raise, so that none is left waiting."""
+    try:
+        result = step()
+    except BaseException as error:
+        comm.allgather(_sendable(error))
+        raise
+    for rank, failure in enumerate(comm.allgather(None)):
+        if failure is not None:
+            failure.add_note(f"This happened on MPI rank {rank}.")
+            raise failure
+    return result
+
+
+def _sendable(error: BaseException) -> BaseException:
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return ClenvError(f"{type(error).__name__}: {error}")
+    return error
