@@ -2,8 +2,10 @@
 
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
@@ -104,7 +106,14 @@ def _has_nvrtc():
         return False
 
 
+def mpiexec():
+    """Return the launcher. The mpich wheel's is beside Python, which need not be on the PATH."""
+    return shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+
+
 NEEDS = {
+    "dask": lambda: importlib.util.find_spec("distributed"),
+    "mpi": lambda: importlib.util.find_spec("mpi4py") and mpiexec(),
     "opencl": lambda: targets("opencl"),
     "cuda": lambda: targets("cuda"),
     "nvidia-opencl": lambda: any("NVIDIA" in t.platform for t in targets("opencl")),
@@ -139,3 +148,15 @@ def python(code, *arguments, **options):
     result = run(sys.executable, "-c", textwrap.dedent(code), *arguments, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def two_ranks(*arguments, **options):
+    """Run Python under `mpiexec -n 2`."""
+    variables = {
+        "MPIEXEC_TIMEOUT": 200,  # the launcher ends ranks that hang
+        "OMPI_ALLOW_RUN_AS_ROOT": 1,
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
+        "OMPI_MCA_rmaps_base_oversubscribe": 1,
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    }
+    return run(mpiexec(), "-n", 2, sys.executable, *arguments, env=variables, **options)
