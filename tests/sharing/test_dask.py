@@ -35,10 +35,8 @@ def plugin():
 def cluster(n_workers=2, **options):
     from distributed import Client, LocalCluster
 
-    with (
-        LocalCluster(n_workers=n_workers, **LOOPBACK, **options) as started,
-        Client(started) as made,
-    ):
+    started = LocalCluster(n_workers=n_workers, **LOOPBACK, **options)
+    with started, Client(started) as made:
         yield made
 
 
