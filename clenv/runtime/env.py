@@ -6,7 +6,7 @@ import os
 import pickle
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from clenv.backends.kernel import Kernel
 from clenv.backends.lifetime import CLOSED, check_not_forked, forked_after_use
@@ -20,6 +20,9 @@ from clenv.runtime.info import EnvInfo
 from clenv.runtime.placement import Key, index_of, place
 from clenv.runtime.programs import RuntimeProgram, check_portable
 from clenv.runtime.resources import Progress, Resources
+
+if TYPE_CHECKING:
+    from clenv.runtime.profiling import Profile
 
 
 class Env:
@@ -126,6 +129,12 @@ class Env:
             self._adopted = {}
         travel.forget(self)
 
+    def profile(self) -> Profile:
+        """Return a `with` block that times every launch in this environment."""
+        from clenv.runtime.profiling import Profile
+
+        return Profile(self._open())
+
     def __enter__(self) -> Self:
         self._check()
         return self
@@ -173,6 +182,10 @@ class Env:
                 if self._resources is None:
                     wishes = travel.with_worker_slot(self._wishes)
                     self._resources = Resources(self._recipe, wishes, self._adopted, progress)
+                    if path := os.environ.get("CLENV_TRACE"):
+                        from clenv.runtime.profiling import trace_to
+
+                        trace_to(path, self._resources)
         self._resources.lifetime.check()
         return self._resources
 

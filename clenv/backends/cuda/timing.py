@@ -29,9 +29,8 @@ class _Timing:
         with current(self.context.raw):
             check(cu.cuEventSynchronize(self.end.raw), _ACTION)
             start = host + check(cu.cuEventElapsedTime(event.raw, self.start.raw), _ACTION) / 1000
-            return start, start + check(
-                cu.cuEventElapsedTime(self.start.raw, self.end.raw), _ACTION
-            ) / 1000
+            length = check(cu.cuEventElapsedTime(self.start.raw, self.end.raw), _ACTION) / 1000
+        return start, start + length
 
 
 class CudaTimer:

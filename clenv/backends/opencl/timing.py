@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from clenv.backends.opencl.driver import driver
 from clenv.backends.opencl.kernel import OpenCLStep
+from clenv.backends.steps import Timing
 
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 
@@ -31,6 +32,19 @@ class _Timing:
         return host + (start - device) * 1e-9, host + (end - device) * 1e-9
 
 
+@dataclass(frozen=True, slots=True)
+class _Instant:
+    """A launch of no work-items. It is a marker, and NVIDIA gives those no times."""
+
+    moment: float
+
+    def done(self) -> bool:
+        return True
+
+    def read(self) -> tuple[float, float]:
+        return self.moment, self.moment
+
+
 class OpenCLTimer:
     """A queue made without profiling cannot gain it, so its launches run on a twin that has it."""
 
@@ -44,12 +58,12 @@ class OpenCLTimer:
                 for queue, device in zip(queues, devices, strict=True)
             ]
             # Queues on one device share its clock, so they share one origin and can be compared.
-            origins = {
-                device: _origin(queue) for queue, device in zip(self._timed, devices, strict=True)
-            }
+            origins = {device: _origin(queues[0].context, device) for device in set(devices)}
             self._origins = [origins[device] for device in devices]
 
-    def __call__(self, step: OpenCLStep) -> tuple[cl.Event, _Timing]:
+    def __call__(self, step: OpenCLStep) -> tuple[cl.Event, Timing]:
+        if 0 in step.geometry[0]:
+            return step.run(), _Instant(time.perf_counter())
         index = step.kernel._site.queue
         queue, timed = self._queues[index], self._timed[index]
         if timed is queue:
@@ -64,10 +78,15 @@ class OpenCLTimer:
         return event, _Timing(event, self._origins[index])
 
 
-def _origin(queue: cl.CommandQueue) -> tuple[int, float]:
+def _origin(context: cl.Context, device: cl.Device) -> tuple[int, float]:
     """Return one moment on the device's clock and on the host's."""
-    # Not a marker: NVIDIA gives those no times.
-    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
-    event = cl.enqueue_copy(queue, buffer, bytes(4))
-    event.wait()
-    return event.profile.end, time.perf_counter()
+    # A queue of its own, so as not to wait for the user's work.
+    queue = cl.CommandQueue(context, device, _PROFILING)
+    buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+    moments = []
+    for _ in range(3):
+        event = cl.enqueue_copy(queue, buffer, bytes(4))  # NVIDIA gives a marker no times
+        event.wait()
+        moments.append((event.profile.end, time.perf_counter()))
+    # The host always learns of the end late, so the least difference is the truest.
+    return min(moments, key=lambda moment: moment[1] - moment[0] * 1e-9)
