@@ -10,9 +10,11 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 import threading
 import time
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +29,10 @@ DEFAULT_LIMIT = 1 << 30
 _FORMAT = 1
 _ABANDONED_AFTER = 3600  # seconds
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.entry")
+# Other processes write too, so the size is measured again after this part of the limit.
+_LOOKS_PER_FILL = 64
 
+_room: dict[tuple[Path, int], int] = {}
 _warned: set[str] = set()
 _warning_lock = threading.Lock()
 
@@ -90,13 +95,13 @@ def fetch(key: str) -> Entry | None:
     """Return the entry for a key, if there is a whole one."""
     path = folder() / f"{key}.entry"
     try:
-        entry = Entry.decode(path.read_bytes()) if limit() else None
+        entry = read(path) if limit() else None
     except OSError:
         return None
-    if entry is None or entry.key != key:
+    if entry is None:
         return None
     with suppress(OSError):  # a shared cache may be read-only
-        path.touch()
+        os.utime(path)
     return entry
 
 
@@ -114,8 +119,28 @@ def store(entry: Entry) -> bool:
             "compiled every time. Set CLENV_CACHE_DIR to a writable folder."
         )
         return False
-    prune(limit())
+    _make_room(place, len(data))
     return True
+
+
+def _make_room(place: Path, added: int) -> None:
+    """Prune, unless this process looked lately and saw room. Looking costs a stat per entry."""
+    size = limit()
+    _room[place, size] = _room.get((place, size), 0) - added
+    if _room[place, size] < 0:
+        _room[place, size] = min(size - _prune(size)[1], size // _LOOKS_PER_FILL)
+
+
+def check_writable() -> None:
+    """Raise OSError unless an entry can be written."""
+    folder().mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder()).close()
+
+
+def read(path: Path) -> Entry | None:
+    """Return the entry in a file, if it is whole and in its place. That is no use of it."""
+    entry = Entry.decode(path.read_bytes())
+    return entry if entry and entry.key == path.stem else None
 
 
 def contents() -> list[tuple[Path, os.stat_result]]:
@@ -129,20 +154,38 @@ def contents() -> list[tuple[Path, os.stat_result]]:
     return sorted(found, key=lambda item: -item[1].st_mtime_ns)
 
 
+def lacking(entries: Mapping[str, Entry]) -> list[str]:
+    """Return the names of those entries whose binaries the cache does not hold, under any key."""
+    sizes = {len(entry.encode()) for entry in entries.values()}  # all keys have one length
+    held = set()
+    for path, status in contents():
+        with suppress(OSError):
+            if status.st_size in sizes and (entry := read(path)):
+                held.add(entry.binaries)
+    return [name for name, entry in entries.items() if entry.binaries not in held]
+
+
 def prune(size: int) -> int:
     """Remove the least recently used entries past `size` bytes, and count them."""
-    removed = total = 0
+    return _prune(size)[0]
+
+
+def _prune(size: int) -> tuple[int, int]:
+    removed = total = kept = 0
     for path, status in contents():
         total += status.st_size
-        if total > size or not size:
+        if size and total <= size:
+            kept = total
+        else:
             with suppress(OSError):
                 path.unlink()
                 removed += 1
     with suppress(OSError):
         for path in folder().glob(f".*.entry.*{TEMPORARY_SUFFIX}"):  # from writers that were killed
-            if not size or path.stat().st_mtime < time.time() - _ABANDONED_AFTER:
-                path.unlink()
-    return removed
+            with suppress(OSError):
+                if not size or path.stat().st_mtime < time.time() - _ABANDONED_AFTER:
+                    path.unlink()
+    return removed, kept
 
 
 def _warn_once(message: str) -> None:
