@@ -106,7 +106,9 @@ def test_profiles_nest_and_leave_no_detour(env):
     assert (counts(outer), counts(inner)) == ({"add": 3}, {"add": 2})
 
 
-def test_every_threads_launches_are_timed(env):
+def test_every_threads_launches_are_timed(env, target):
+    if target.platform == "Oclgrind":
+        pytest.skip("Oclgrind 21.10 is not thread-safe")
     info = env.info("left")
     data, add = adder(info)
     with env.profile() as profile, ThreadPoolExecutor(4) as pool:
