@@ -14,8 +14,8 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.entry")
 _LOOKS_PER_FILL = 64
 
 _room: dict[tuple[Path, int], int] = {}
+_tracking: dict[int, dict[str, Entry]] = {}
 _warned: set[str] = set()
 _warning_lock = threading.Lock()
 
@@ -102,11 +103,13 @@ def fetch(key: str) -> Entry | None:
         return None
     with suppress(OSError):  # a shared cache may be read-only
         os.utime(path)
+    _track(entry)
     return entry
 
 
 def store(entry: Entry) -> bool:
     """Keep an entry, making room for it. Returns whether it was kept."""
+    _track(entry)
     data, place = entry.encode(), folder()
     if len(data) > limit():
         return False
@@ -154,15 +157,20 @@ def contents() -> list[tuple[Path, os.stat_result]]:
     return sorted(found, key=lambda item: -item[1].st_mtime_ns)
 
 
-def lacking(entries: Mapping[str, Entry]) -> list[str]:
-    """Return the names of those entries whose binaries the cache does not hold, under any key."""
-    sizes = {len(entry.encode()) for entry in entries.values()}  # all keys have one length
-    held = set()
-    for path, status in contents():
-        with suppress(OSError):
-            if status.st_size in sizes and (entry := read(path)):
-                held.add(entry.binaries)
-    return [name for name, entry in entries.items() if entry.binaries not in held]
+@contextmanager
+def tracking() -> Iterator[dict[str, Entry]]:
+    """Yield a dict that gains, by key, each entry that any thread fetches or tries to store."""
+    used: dict[str, Entry] = {}
+    _tracking[id(used)] = used
+    try:
+        yield used
+    finally:
+        del _tracking[id(used)]
+
+
+def _track(entry: Entry) -> None:
+    for used in _tracking.copy().values():
+        used[entry.key] = entry
 
 
 def prune(size: int) -> int:

@@ -87,7 +87,7 @@ def _run(
     plan: Plan, work: _Work, possible: Sequence[int], threaded: Sequence[int], progress: Progress
 ) -> list[Outcome]:
     outcomes = []
-    with started(work, threaded) as futures:
+    with cache.tracking() as used, started(work, threaded) as futures:
         for index, program in enumerate(plan._layout.programs):
             progress(program.name)
             entry = None
@@ -99,7 +99,7 @@ def _run(
             devices = tuple(plan._found(program.context, i).facts.name for i in range(count))
             api = plan._api(program.context)
             outcomes.append(Outcome(program.name, api, devices, status, entry))
-    _check_kept(outcomes)
+    _check_kept(list(used.values()))
     return outcomes
 
 
@@ -116,10 +116,10 @@ def _check_cache() -> None:
         ) from None
 
 
-def _check_kept(outcomes: Sequence[Outcome]) -> None:
-    entries = {outcome.program: outcome.entry for outcome in outcomes if outcome.entry}
-    if lost := cache.lacking(entries):
-        needed = sum({entry.key: len(entry.encode()) for entry in entries.values()}.values())
+def _check_kept(entries: Sequence[cache.Entry]) -> None:
+    held = {path.stem for path, _ in cache.contents()}
+    if lost := [entry.about["program"] for entry in entries if entry.key not in held]:
+        needed = sum(len(entry.encode()) for entry in entries)
         raise BuildError(
             f"the cache in {cache.folder()} did not keep {abridge(map(repr, lost))}. The programs "
             f"take {needed} bytes, and its limit is {cache.limit()}. "

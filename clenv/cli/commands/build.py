@@ -1,0 +1,72 @@
+"""`clenv build`: compile now, so that later runs need not."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from clenv.building import cache
+from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
+from clenv.cli.terminal import build_progress, print_json, print_table, say
+from clenv.errors import BuildError, abridge
+from clenv.runtime.ahead import Outcome, build_elsewhere, build_here
+
+Elsewhere = Annotated[
+    Path | None,
+    typer.Option(metavar="JSON", help="Compile CUDA for the machine in this inventory."),
+]
+
+
+def build(
+    file: File = None,
+    inventory: Elsewhere = None,
+    profiles: Profiles = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Compile every program ahead of time, into the cache."""
+    path = chosen_file(file)
+    builder = chosen_builder(path, profiles, overrides)
+    recipe = builder._recipe
+    with build_progress(len(recipe.snapshots)) as progress:
+        if inventory is None:
+            outcomes = build_here(recipe, progress)
+        else:
+            outcomes = build_elsewhere(recipe, builder.plan(inventory), progress)
+    if left := [outcome for outcome in outcomes if outcome.status == "needs_device"]:
+        message = (
+            f"OpenCL needs the device itself to compile, so {inventory} is not enough for "
+            f"{abridge(repr(outcome.program) for outcome in left)}. "
+            "Run `clenv build` on that machine, without --inventory."
+        )
+        if len(left) == len(outcomes):
+            raise BuildError(message)
+        say(message, "yellow", stderr=True)
+    programs = {outcome.program: _describe(outcome) for outcome in outcomes}
+    if as_json:
+        print_json({"file": str(path), "cache": str(cache.folder()), "programs": programs})
+        return
+    rows = [
+        (name, f"{', '.join(p['devices'])} ({p['api']})", p["status"].replace("_", " "))
+        for name, p in programs.items()
+    ]
+    if rows:
+        print_table(("Program", "Built for", "Result"), rows)
+    for name, program in programs.items():
+        if program["log"]:
+            say(f"Compiler's log for {name}:\n{program['log']}", "yellow")
+    kept = sum(outcome.entry is not None for outcome in outcomes)
+    say(f"Programs of {path} in {cache.folder()}: {kept} of {len(outcomes)}.", "green")
+
+
+def _describe(outcome: Outcome) -> dict[str, Any]:
+    about = outcome.entry.about if outcome.entry else {}
+    return {
+        "api": outcome.api,
+        "devices": outcome.devices,
+        "status": outcome.status,
+        "kernels": sorted(about["kernels"]) if about else None,
+        "log": about.get("log"),
+    }
