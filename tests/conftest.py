@@ -2,7 +2,14 @@ import os
 
 # Two PoCL devices, so that contexts over several devices run on any machine.
 os.environ.setdefault("POCL_DEVICES", "pthread basic")
-for _name in ("CLENV_FILE", "CLENV_DEVICE", "CLENV_PROFILE", "PYOPENCL_CTX"):
+for _name in (
+    "CLENV_FILE",
+    "CLENV_DEVICE",
+    "CLENV_PROFILE",
+    "PYOPENCL_CTX",
+    "CLENV_TRACE",
+    "CLENV_CACHE_SIZE",
+):
     os.environ.pop(_name, None)
 
 import shutil  # noqa: E402

@@ -66,6 +66,11 @@ class Target:
         return f"{self.api}-{self.facts.name}-{self.pick}".replace(" ", "_")
 
     @property
+    def runs_in_caller(self):
+        """Does the device do its work in the thread that queues it?"""
+        return self.platform == "Oclgrind" or self.facts.name.startswith(("basic-", "cpu-minimal-"))
+
+    @property
     def suffix(self):
         return ".cl" if self.api == "opencl" else ".cu"
 

@@ -44,6 +44,8 @@ class Lifetime:
         with _changing:
             self.ended = self.ended or reason
             self.detour = True
+        for watcher in self.watchers:
+            watcher.close()
 
     def watch(self, watcher: Watcher, on: bool, first: bool = False) -> None:
         """Start or stop offering launches to a watcher, before the others or after."""

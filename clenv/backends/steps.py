@@ -40,6 +40,9 @@ class Watcher(Protocol):
     def take(self, step: Step) -> Any:
         """Keep a step for later or run it, and return what the call should."""
 
+    def close(self) -> None:
+        """Let go of the driver's objects, as the context is ending."""
+
 
 class Timing(Protocol):
     """The device's times for one launch."""

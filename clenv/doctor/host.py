@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clenv.backends.discovery import hiding_variables
+from clenv.building import cache
 from clenv.doctor.findings import Finding
 from clenv.errors import ClenvError
 from clenv.planning.inventory import Inventory
@@ -54,7 +55,7 @@ def examine_host(inventory: Inventory) -> Iterator[Finding]:
 
 def _caches(has_pocl: bool) -> Iterator[Finding]:
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-    own = Path(os.environ.get("CLENV_CACHE_DIR") or home / "pyclenv")
+    own = cache.folder()
     caches = [("clenv", own, "CLENV_CACHE_DIR", "Every run compiles afresh.")]
     if has_pocl:
         pocl = Path(os.environ.get("POCL_CACHE_DIR") or home / "pocl")

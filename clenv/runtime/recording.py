@@ -73,6 +73,9 @@ class Recording:
     def take(self, step: Step) -> None:
         self._steps.append(step)
 
+    def close(self) -> None:
+        self._steps.clear()
+
     def _covers(self, queue: int) -> bool:
         return queue in self._queues and threading.get_ident() == self._thread
 

@@ -60,6 +60,8 @@ def test_facts_agree_with_clinfo(opencl):
         for name, value in facts
         if f"CL_DEVICE_{name.upper()}" in theirs and name not in NOT_COMPARED
     }
+    ours, listed = compared["double_fp_config"]  # clinfo names this bit for single precision only
+    compared["double_fp_config"] = [word for word in ours if not word.startswith("correct")], listed
     assert len(compared) > 60
     assert {name: pair for name, pair in compared.items() if pair[0] != pair[1]} == {}
     assert f"CL_DEVICE_TYPE_{facts.type.upper()}" in theirs["CL_DEVICE_TYPE"]["type"]
@@ -77,8 +79,9 @@ def test_cuda_and_opencl_agree_about_a_card(cuda):
     twins = [t.facts for t in targets("opencl") if t.facts.uuid == cuda.facts.uuid]
     if not twins:
         pytest.skip("needs NVIDIA's OpenCL")
-    names = """name type vendor_id pci compute_capability warp_size max_compute_units global_mem_size
-        max_clock_frequency max_work_item_sizes local_mem_size error_correction_support"""
+    names = """name type vendor_id pci compute_capability warp_size max_compute_units
+        global_mem_size max_clock_frequency max_work_item_sizes local_mem_size
+        error_correction_support"""
     assert cuda.facts.model_dump(include=set(names.split())) == twins[0].model_dump(
         include=set(names.split())
     )

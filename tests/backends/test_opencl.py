@@ -108,9 +108,9 @@ def test_launches_work_without_pyopencls_private_setters(info, monkeypatch):
         assert info.to_host(out)[0] == value
 
 
-def test_launches_wait_for_pyopencls_own_work_on_an_array(info):
-    if info.facts.platform == "Oclgrind":
-        pytest.skip("Oclgrind runs a queue in the calling thread")
+def test_launches_wait_for_pyopencls_own_work_on_an_array(info, opencl):
+    if opencl.runs_in_caller:
+        pytest.skip("needs a device that works in the background")
     out, ids = info.empty(4, "i4"), info.kernel("ids")
     for launch in (ids.bind(out, size=4), lambda: ids(out, size=4)):
         launch().wait()

@@ -98,7 +98,11 @@ def test_a_terminal_gets_a_progress_bar(lab):
 
 
 def test_requiring_a_missing_backend_fails_the_test_run(pytestconfig):
-    hidden = {"CLENV_TEST_REQUIRE": "cuda", "CUDA_VISIBLE_DEVICES": ""}
+    hidden = {
+        "CLENV_TEST_REQUIRE": "cuda",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1,
+    }
     command = sys.executable, "-m", "pytest", "tests/backends/test_geometry.py"
     result = run(*command, cwd=pytestconfig.rootpath, env=hidden)
     assert result.returncode != 0

@@ -103,9 +103,9 @@ def test_copies_go_into_existing_arrays_in_queue_order(info, pinned):
     assert back.tolist() == [1, 3, 5, 7]
 
 
-def test_a_pinned_copy_does_not_wait_for_the_queue(info):
-    if info.facts.platform == "Oclgrind":
-        pytest.skip("Oclgrind runs a queue in the calling thread")
+def test_a_pinned_copy_does_not_wait_for_the_queue(info, target):
+    if target.runs_in_caller:
+        pytest.skip("needs a device that works in the background")
     host, x = info.pinned(2, np.float32), zeros(info)
     host[:] = -1
     flag = info.pinned(1, np.int32)

@@ -18,7 +18,8 @@ from clenv.errors import BuildError, suggest
 _POSITION = re.compile(r"^(\S.*?)\((\d+)\): ", re.MULTILINE)
 # What a verbose ptxas says of the kernels that carry signatures.
 _OWN_REPORT = re.compile(
-    rf"^.*entry function '\w*{TAG}.*\n?(?:(?!.*entry function).*(?:ptxas|bytes stack).*\n?)*",
+    rf"^.*entry function '\w*{TAG}.*\n?(?:(?!.*entry function).*(?:ptxas|bytes stack).*\n?)*"
+    rf"|^ptxas.*{TAG}.*\n?",
     re.MULTILINE,
 )
 

@@ -17,6 +17,8 @@ from clenv.planning.facts import DeviceFacts
 from clenv.planning.features import has_feature
 
 _ARG_INFO = "-cl-kernel-arg-info"
+# PoCL puts this before a kernel that is named like a built-in function, such as step or dot.
+_RENAMED = "_cl_"
 _SPIRV = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 # NVIDIA (driver 580) says this of every kernel.
 _NOISE = re.compile(r"^.*is a kernel, so overriding noinline attribute.*\n?", re.MULTILINE)
@@ -33,7 +35,14 @@ class Refused(BuildError):
 def kernel_names(program: cl.Program) -> tuple[str, ...]:
     """Return a built program's kernels, sorted."""
     # Asked for the names of no kernels, NVIDIA (driver 580) crashes the process.
-    return tuple(sorted(program.kernel_names.split(";"))) if program.num_kernels else ()
+    symbols = program.kernel_names.split(";") if program.num_kernels else ()
+    return tuple(sorted(symbol.removeprefix(_RENAMED) for symbol in symbols))
+
+
+def new_kernel(program: cl.Program, name: str) -> cl.Kernel:
+    """Make a kernel object for one of `kernel_names`."""
+    renamed = _RENAMED + name in program.kernel_names.split(";")
+    return cl.Kernel(program, _RENAMED * renamed + name)
 
 
 class Compiler:

@@ -17,6 +17,7 @@ from clenv.backends.geometry import Sizes, checked_group, extent, groups_coverin
 from clenv.backends.kernel import Kernel, Refusal
 from clenv.backends.lifetime import Lifetime
 from clenv.backends.opencl.arguments import converter
+from clenv.backends.opencl.compiler import new_kernel
 from clenv.backends.shortcut import remember
 from clenv.backends.signature import Signature
 from clenv.backends.steps import Site, submit
@@ -53,7 +54,7 @@ class OpenCLKernel(Kernel):
         self._queue = queue
         self._context = queue.context
         self._lifetime = lifetime
-        self._kernel = cl.Kernel(program, name)
+        self._kernel = new_kernel(program, name)
         self._set_memory = self._kernel.set_arg
         self._set_bytes = _bytes_setter(self._kernel)
         # Setting arguments and queueing are separate calls, which threads must not interleave.
@@ -76,7 +77,7 @@ class OpenCLKernel(Kernel):
 
     @cached_property
     def _for_users(self) -> cl.Kernel:
-        return cl.Kernel(self._program, self.name)
+        return new_kernel(self._program, self.name)
 
     def _step(
         self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
@@ -173,7 +174,7 @@ class OpenCLStep:
 
     def frozen(self) -> cl.Kernel:
         """Return a kernel of its own, with the arguments set."""
-        kernel = cl.Kernel(self.kernel._program, self.kernel.name)
+        kernel = new_kernel(self.kernel._program, self.kernel.name)
         self.kernel._set_arguments(kernel, self.values)
         return kernel
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from clenv.backends.opencl.compiler import Compiler, Refused, kernel_names
+from clenv.backends.opencl.compiler import Compiler, Refused, kernel_names, new_kernel
 from clenv.backends.signature import (
     C_SCALARS,
     Parameter,
@@ -121,12 +121,12 @@ class Signatures:
             bare = []
             if not self._has_arg_info:
                 # Ask about a copy in which every kernel has a parameter.
-                bare = [name for name in names if cl.Kernel(program, name).num_args == 0]
+                bare = [name for name in names if new_kernel(program, name).num_args == 0]
                 macros = (f"#define {name}(clenv_void) {name}(int clenv_unused)\n" for name in bare)
                 with suppress(Refused):
                     program = self._compiler.variant(before="".join(macros))
             self._declared = {
-                name: [] if name in bare else _declarations(cl.Kernel(program, name))
+                name: [] if name in bare else _declarations(new_kernel(program, name))
                 for name in names
             }
         return self._declared

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
+from clenv.building.atomic import write_atomically
 from clenv.cli.graph import draw
-from clenv.cli.options import File, Json, chosen_file
+from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
 from clenv.cli.plan_views import plan_data, plan_tree
 from clenv.cli.terminal import console, print_json, say
 from clenv.errors import ConfigError
-from clenv.runtime.builder import EnvBuilder
 
 Recorded = Annotated[
     Path | None,
@@ -26,16 +26,21 @@ Graph = Annotated[
 
 
 def plan(
-    file: File = None, inventory: Recorded = None, graph: Graph = None, as_json: Json = False
+    file: File = None,
+    profiles: Profiles = None,
+    overrides: Overrides = None,
+    inventory: Recorded = None,
+    graph: Graph = None,
+    as_json: Json = False,
 ) -> None:
     """Show what would be chosen and why, without opening it."""
     if graph and graph.suffix.lower() != ".svg":
         raise ConfigError(f"--graph writes SVG, and {graph} does not end in .svg. Try plan.svg.")
     path = chosen_file(file)
-    chosen = EnvBuilder.from_file(path).plan(inventory)
+    chosen = chosen_builder(path, profiles, overrides).plan(inventory)
     if graph:
         try:
-            graph.write_text(draw(chosen), encoding="utf-8", newline="\n")
+            write_atomically(graph, draw(chosen).encode())
         except OSError as error:
             raise ConfigError(
                 f"{graph} cannot be written ({error.strerror}). Give --graph another path."
