@@ -13,6 +13,7 @@ from clenv.errors import (
     ConfigError,
     DriverError,
     LaunchError,
+    LockError,
     SelectionError,
     StateError,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "JitReport",
     "Kernel",
     "LaunchError",
+    "LockError",
     "Parameter",
     "Plan",
     "SelectionError",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -59,6 +61,26 @@ class Rejection:
     reasons: tuple[str, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """What `key` was and what it is now, as JSON data. None means that it is absent."""
+
+    key: str
+    was: object
+    now: object
+
+    def __str__(self) -> str:
+        return f"{self.key}: was {_shown(self.was)}, is {_shown(self.now)}"
+
+
+def _shown(value: object) -> str:
+    if value is None:
+        return "absent"
+    if isinstance(value, str) and value and value == value.strip():
+        return value[:12] if re.fullmatch(r"[0-9a-f]{64}", value) else value
+    return json.dumps(value, ensure_ascii=False)
+
+
 class ClenvError(Exception):
     """The base of every error that clenv raises on purpose."""
 
@@ -92,6 +114,14 @@ class BuildError(ClenvError):
 
 class LaunchError(ClenvError):
     """A kernel's name, arguments or sizes, or the array of a transfer, are wrong."""
+
+
+class LockError(ClenvError):
+    """The lock is missing, or the environment has drifted from it. See `differences`."""
+
+    def __init__(self, message: str, differences: Iterable[Difference] = ()) -> None:
+        super().__init__(message)
+        self.differences = tuple(differences)
 
 
 class DriverError(ClenvError):

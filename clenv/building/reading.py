@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,26 +28,32 @@ _HAS_INCLUDE = re.compile(rf"__has_include\s*\(\s*({_HEADER})\s*\)")
 
 def take_snapshot(name: str, api: Api, unit: Unit, folder: Path) -> Snapshot:
     """Read a unit's files, naming them relative to `folder`. Raises ValueError if one cannot be."""
-    snapshot = Snapshot(name, api, options=unit.options, kernels=unit.kernels)
-    if unit.binary is not None:
-        snapshot = replace(snapshot, binary=_read_binary(unit.binary, folder))
-    else:
-        reader = _Reader(api, unit, folder)
-        roots = [reader.add_file(path) for path in unit.sources]
-        if unit.source is not None:
-            roots.append(reader.add_text(INLINE_NAME, unit.source))
-        found = reader.follow_includes()
-        macros = frozenset(reader.header_macros)
-        snapshot = replace(
-            snapshot, roots=tuple(roots), files=found, defines=unit.defines, header_macros=macros
-        )
+    return assemble(unit, lambda part: _read_code(Snapshot(name, api), part, folder))
+
+
+def assemble(unit: Unit, code_of: Callable[[Unit], Snapshot]) -> Snapshot:
+    """Join a unit's settings to its code. `code_of` is asked for it, then for each linked unit."""
+    snapshot = replace(code_of(unit), options=unit.options, kernels=unit.kernels)
+    if snapshot.binary is None:
+        snapshot = replace(snapshot, defines=unit.defines)
     if isinstance(unit, Linked):
-        links = tuple(take_snapshot(name, api, link, folder) for link in unit.link)
-        snapshot = replace(snapshot, links=links)
+        snapshot = replace(snapshot, links=tuple(assemble(link, code_of) for link in unit.link))
     if isinstance(unit, CudaLinked):
         jit = unit.jit.stated()
         snapshot = replace(snapshot, jit=jit, lto=unit.lto, device_runtime=unit.device_runtime)
     return snapshot
+
+
+def _read_code(empty: Snapshot, unit: Unit, folder: Path) -> Snapshot:
+    if unit.binary is not None:
+        return replace(empty, binary=_read_binary(unit.binary, folder))
+    reader = _Reader(empty.api, unit, folder)
+    roots = [reader.add_file(path) for path in unit.sources]
+    if unit.source is not None:
+        roots.append(reader.add_text(INLINE_NAME, unit.source))
+    found = reader.follow_includes()
+    macros = frozenset(reader.header_macros)
+    return replace(empty, roots=tuple(roots), files=found, header_macros=macros)
 
 
 def _read_binary(anchored: str, folder: Path) -> bytes:

@@ -14,7 +14,7 @@ from clenv.runtime.builder import EnvBuilder
 File = Annotated[
     Path | None,
     typer.Argument(
-        help=f"The environment. Left out: CLENV_FILE, or the nearest {DEFAULT_FILE}.",
+        help=f"The environment, or a bundle. Left out: CLENV_FILE, or the nearest {DEFAULT_FILE}.",
         metavar="FILE",
         show_default=False,
     ),
@@ -34,6 +34,15 @@ Overrides = Annotated[
         "--set",
         help="Override a value, as in programs.p.defines.N=4. Repeat for several.",
         metavar="KEY=VALUE",
+        show_default=False,
+    ),
+]
+Recorded = Annotated[
+    Path | None,
+    typer.Option(
+        "--inventory",
+        help="Another machine, from `clenv devices --json` or `clinfo --json`.",
+        metavar="JSON",
         show_default=False,
     ),
 ]

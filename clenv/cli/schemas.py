@@ -10,10 +10,13 @@ from clenv.config.json_schema import json_schema
 from clenv.config.layers import File
 from clenv.errors import ConfigError, suggest
 from clenv.planning.inventory import Inventory
+from clenv.planning.records import Lock, Provenance
 
 FORMATS: dict[str, type[BaseModel]] = {
     "config": File,
     "inventory": Inventory,
+    "lock": Lock,
+    "provenance": Provenance,
 }
 
 

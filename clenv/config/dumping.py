@@ -12,7 +12,7 @@ from clenv.config import variables
 from clenv.config.loader import Config
 from clenv.config.programs import CODE_KEYS, Program, Unit
 from clenv.config.tree import KeyPath
-from clenv.config.values import RELATIVE_TO
+from clenv.config.values import PORTABLE, RELATIVE_TO
 
 
 def dump_config(config: Config) -> dict[str, Any]:
@@ -28,14 +28,20 @@ def config_digest(config: Config) -> str:
     """Return the SHA-256, in hex, of what a config means. The text of its files is no part of it.
 
     Layers, spelling, defaults that are written out and the folder's place do not count. The order
-    of entries does.
+    of entries does. A path that leaves the folder counts by its last part.
     """
-    data = [config.document.version, _essence(config.document, _written(config))]
+    data = [config.document.version, config_essence(config)]
     return hashlib.sha256(json.dumps(data, separators=(",", ":")).encode()).hexdigest()
 
 
-def _written(config: Config) -> dict[str, Any]:
-    context = {RELATIVE_TO: config.folder}
+def config_essence(config: Config) -> dict[str, Any]:
+    """Return the JSON data that the digest is made of: every value that is not a default."""
+    essence: dict[str, Any] = _essence(config.document, _written(config, portable=True))
+    return essence
+
+
+def _written(config: Config, portable: bool = False) -> dict[str, Any]:
+    context = {RELATIVE_TO: config.folder, PORTABLE: portable}
     return config.document.model_dump(
         mode="json", exclude_unset=True, by_alias=True, context=context
     )

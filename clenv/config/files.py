@@ -11,6 +11,7 @@ from pathlib import Path
 
 PACKAGE_SCHEME = "pkg://"
 INLINE_SCHEME = "base64:"
+OUTSIDE = ".../"
 UNDECODABLE = "\ufffd"
 
 # On disk, or the text of a `pkg://` folder.
@@ -103,3 +104,9 @@ def display_name(anchored: str, root: Path) -> str:
         return Path(os.path.relpath(anchored, root)).as_posix()
     except ValueError:  # another drive, on Windows
         return anchored
+
+
+def portable_name(name: str) -> str:
+    """Keep only the last part of a display name that leaves its folder, as the rest varies."""
+    outside = name.split("/")[0] == ".." or os.path.isabs(name)  # noqa: PTH117
+    return OUTSIDE + posixpath.basename(name) if outside else name

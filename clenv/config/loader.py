@@ -19,6 +19,7 @@ from clenv.config.profiles import check_unused, choose, declared
 from clenv.config.references import declared_names, lay_out
 from clenv.config.tree import Node, from_python
 from clenv.config.validation import validate
+from clenv.config.values import SKIP_FILES
 from clenv.errors import ConfigError, Location, Problem
 
 DEFAULT_FILE = "clenv.yaml"
@@ -85,6 +86,16 @@ def load_dict(
     layers = gather(from_python(data, "<dict>", folder, problems), None, problems)
     chosen = choose(layers, profiles, problems, ambient=bool(declared(layers)))
     return _finish(layers, folder, chosen, overrides, problems)
+
+
+def load_dump(data: object, name: str, folder: Path, profiles: tuple[str, ...]) -> Config:
+    """Take back a dump that was made with `profiles`, looking for none of the files it names."""
+    problems: list[Problem] = []
+    tree = from_python(data, name, folder, problems)
+    refuse_newer(tree)
+    tree = variables.expand(tree, problems)
+    document = validate(Document, tree, problems, {**declared_names(tree), SKIP_FILES: True})
+    return Config(document, lay_out(document, tree), tree, folder, profiles, (name,))
 
 
 def _finish(

@@ -27,9 +27,11 @@ from clenv.errors import suggest
 
 T = TypeVar("T")
 
-# Keys of the context: validate without looking for files; dump paths relative to a folder.
+# Keys of the context: validate without looking for files; dump paths relative to a folder; and
+# dump those that leave it by their portable names.
 SKIP_FILES = "skip_files"
 RELATIVE_TO = "relative_to"
+PORTABLE = "portable"
 
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
@@ -160,7 +162,10 @@ def _relative(anchored: str, info: SerializationInfo) -> str:
     folder = (info.context or {}).get(RELATIVE_TO)
     if folder is None or anchored.startswith(files.INLINE_SCHEME):
         return anchored
-    name = files.display_name(anchored, folder)
+    # A bundle's paths were never anchored.
+    name = files.display_name(anchored, folder) if Path(anchored).is_absolute() else anchored
+    if (info.context or {}).get(PORTABLE):
+        name = files.portable_name(name)
     return f"./{name}" if name.startswith(("~", RESET, files.INLINE_SCHEME)) else name
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from clenv.backends.geometry import whole_numbers
 from clenv.backends.protocol import Adopted
-from clenv.building.recipe import Recipe, make_recipe
-from clenv.config.loader import StrPath, find_file, load_dict, load_file
+from clenv.building.recipe import Recipe, make_recipe, read_recipe
+from clenv.config.loader import StrPath, find_file, load_dict
 from clenv.errors import ConfigError
 from clenv.planning.plan import Plan
 from clenv.planning.wishes import Wishes
@@ -20,6 +21,9 @@ from clenv.runtime.env import Env
 from clenv.runtime.placement import Key, index_of
 from clenv.runtime.resources import Progress, select
 
+if TYPE_CHECKING:
+    from clenv.planning.records import Level
+
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
 class EnvBuilder:
@@ -27,16 +31,17 @@ class EnvBuilder:
 
     _recipe: Recipe
     _adopted: Mapping[int, Adopted] = field(default_factory=dict)
+    _file: Path | None = None
 
     @classmethod
     def from_file(
         cls, path: StrPath, profiles: Iterable[str] = (), overrides: Iterable[str] = ()
     ) -> Self:
-        """Read a YAML or JSON file, or raise ConfigError with every mistake in it.
+        """Read a YAML or JSON file or a bundle, or raise ConfigError with every mistake in it.
 
         With no `profiles`, those in CLENV_PROFILE apply. An override is `path.to.key=value`.
         """
-        return cls(make_recipe(load_file(path, profiles, overrides)))
+        return cls(read_recipe(path, profiles, overrides), _file=Path(path).absolute())
 
     @classmethod
     def from_dict(
@@ -68,20 +73,25 @@ class EnvBuilder:
             return select(self._recipe, Wishes(), self._adopted)[1]
         return plan_for(self._recipe.config, inventory)
 
-    def build(self, lazy: bool = False, *, local_rank: int | None = None) -> Env:
+    def build(
+        self, lazy: bool = False, locked: bool | Level = False, local_rank: int | None = None
+    ) -> Env:
         """Choose devices and make every object. If that fails, what was made is released.
 
         With `lazy`, no driver is touched until the first use, here or in a process that a handle
         is sent to. `local_rank` is for `pick: local_rank`, in place of the launcher's.
+
+        With `locked`, any drift from the file's lock raises LockError. True checks at the lock's
+        own level, and "sources", "toolchain" or "device" at that one.
         """
         if local_rank is not None:
             rank = whole_numbers(local_rank)
             if rank is None or len(rank) != 1 or rank[0] < 0:
                 raise ConfigError(f"local_rank takes a whole number from 0, not {local_rank!r}.")
             local_rank = rank[0]
-        return self._build(Wishes(local_rank), lazy)
+        return self._locked(locked, lazy)._build(Wishes(local_rank), lazy)
 
-    def build_each(self) -> list[Env]:
+    def build_each(self, *, locked: bool | Level = False) -> list[Env]:
         """Build one environment for each device that fits, with the same indices in each.
 
         The entries with `pick: local_rank` vary, or if there are none, the first of `devices`.
@@ -90,12 +100,22 @@ class EnvBuilder:
             raise ConfigError(
                 "an adopted context is on its own devices. Use build(), not build_each()."
             )
-        config = self._recipe.config
+        config, one = self._recipe.config, self._locked(locked)
         with ExitStack() as built:
             ranks = range(slots(config, survey(config)))
-            envs = [built.enter_context(self._build(Wishes(rank, spread=True))) for rank in ranks]
+            envs = [built.enter_context(one._build(Wishes(rank, spread=True))) for rank in ranks]
             built.pop_all()
         return envs
+
+    def _locked(self, locked: bool | Level, lazy: bool = False) -> Self:
+        if not locked:
+            return self
+        from clenv.runtime import locking
+
+        demand = locking.demand_of(self._recipe, self._file, None if locked is True else locked)
+        if lazy:  # the rest is for the process that opens it to check
+            locking.check_code(self._recipe, demand)
+        return replace(self, _recipe=replace(self._recipe, demand=demand))
 
     def _build(self, wishes: Wishes, lazy: bool = False, progress: Progress | None = None) -> Env:
         env = Env(self._recipe, wishes, self._adopted)
@@ -113,6 +133,7 @@ def load(
     overrides: Iterable[str] = (),
     *,
     lazy: bool = False,
+    locked: bool | Level = False,
     local_rank: int | None = None,
 ) -> Env:
     """Build a file's environment.
@@ -122,7 +143,5 @@ def load(
     """
     path = find_file() if path is None else path
     if path is None:
-        return EnvBuilder.from_dict({}, None, profiles, overrides).build(
-            lazy, local_rank=local_rank
-        )
-    return EnvBuilder.from_file(path, profiles, overrides).build(lazy, local_rank=local_rank)
+        return EnvBuilder.from_dict({}, None, profiles, overrides).build(lazy, locked, local_rank)
+    return EnvBuilder.from_file(path, profiles, overrides).build(lazy, locked, local_rank)

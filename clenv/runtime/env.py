@@ -112,6 +112,12 @@ class Env:
         """Return a new kernel, on the first queue of its program's context."""
         return self.info_at(program=program).kernel(name)
 
+    def provenance(self) -> dict[str, Any]:
+        """Return plain JSON data on what this environment is made of, to store beside results."""
+        from clenv.runtime.provenance import provenance_of
+
+        return provenance_of(self)
+
     def finish(self) -> None:
         """Block until every queue is empty."""
         self._check()

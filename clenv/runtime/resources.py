@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from clenv.building.recipe import Recipe
 from clenv.building.snapshot import Snapshot
 from clenv.config.selectors import Partition
 from clenv.config.values import Api
-from clenv.errors import BuildError, suggest
+from clenv.errors import BuildError, DriverError, suggest
 from clenv.planning.facts import DeviceFacts
 from clenv.planning.inventory import Found
 from clenv.planning.plan import Plan
@@ -49,6 +50,11 @@ class Resources:
         self._recipe = recipe
         self._layout = recipe.config.layout
         machine, self.plan = select(recipe, wishes, adopted)
+        if recipe.demand:
+            from clenv.runtime.locking import check
+
+            check(recipe, recipe.demand, self.plan)
+        self._prebuilt = recipe.packed.binaries if recipe.packed else {}
         self.lifetime = Lifetime()
         self.contexts: list[Context] = []
         self.facts: dict[str, DeviceFacts] = {}
@@ -69,7 +75,9 @@ class Resources:
             platform = machine.platforms[self.plan._found(index).platform_position]
             natives = [devices[name] for name in entry.devices]
             facts = [self.facts[name] for name in entry.devices]
-            request = ContextRequest(entry, platform.native, natives, facts, adopted.get(index))
+            request = ContextRequest(
+                entry, platform.native, natives, facts, adopted.get(index), self._prebuilt
+            )
             self.contexts.append(backend(platform.facts.api).open_context(request))
 
     def _devices(self, machine: Machine) -> dict[str, Any]:
@@ -123,7 +131,14 @@ class Resources:
             )
         snapshot = snapshots[api]
         self.contexts[index].lifetime.check()
-        program = self.contexts[index].build(snapshot)
+        if (
+            self._prebuilt
+            and isinstance(key, int)
+            and any(u.binary is None for u in snapshot.units)
+        ):
+            program = self._build_packed(index, snapshot)
+        else:
+            program = self.contexts[index].build(snapshot)
         for name in (name for unit in snapshot.units for name in unit.kernels):
             if name not in program.kernel_names:
                 raise BuildError(
@@ -131,6 +146,24 @@ class Resources:
                     f"no such kernel. {suggest(name, program.kernel_names, 'kernels')}",
                     program.log,
                 )
+        return program
+
+    def _build_packed(self, index: int, snapshot: Snapshot) -> Program:
+        """Build a program of a bundle with binaries, and tell if none of them served."""
+        facts = [self.facts[name] for name in self._layout.contexts[index].devices]
+        unfit = (
+            f"{self._recipe.config.tree.location.file} has no binary of program {snapshot.name!r} "
+            f"that suits {facts[0].name} with driver {facts[0].driver_version}"
+        )
+        advice = "Add one with `clenv pack --binaries`, on such a machine with a compiler."
+        try:
+            program = self.contexts[index].build(snapshot)
+        except (BuildError, DriverError) as error:
+            if all(one.compiler_available is not False for one in facts):
+                raise
+            raise BuildError(f"{unfit}, and there is no compiler. {advice}", str(error)) from None
+        if program.kernel_names and not program.cached:
+            warnings.warn(f"{unfit}, so it was compiled. {advice}", RuntimeWarning, stacklevel=2)
         return program
 
     def finish(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import typer
 
+from clenv.building.recipe import is_bundle, read_recipe
 from clenv.cli.options import File, Json, Overrides, Profiles, chosen_file
 from clenv.cli.terminal import plain, print_json
 from clenv.config.dumping import config_digest, dump_config
@@ -25,7 +26,8 @@ def config(
 ) -> None:
     """Print the merged config, with the origin of each value."""
     path = chosen_file(file)
-    merged = load_file(path, profiles or (), overrides or ())
+    asked = (path, profiles or (), overrides or ())
+    merged = read_recipe(*asked).config if is_bundle(path) else load_file(*asked)
     data = dump_config(merged)
     lines = list(_lines(data, ()))
     origins = {}

@@ -1,0 +1,100 @@
+"""Zip archives, held in memory. Nothing is ever unpacked to disk."""
+
+from __future__ import annotations
+
+import io
+import re
+import stat
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+MAX_UNPACKED_SIZE = 1 << 30
+MAX_MEMBERS = 100_000
+
+_UNIX = 3
+# zipfile cannot bound how far the other methods expand.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_FAULTS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+)
+
+
+def stays_inside(name: str) -> bool:
+    """Would a member of this name be unpacked inside the archive's folder, on every system?"""
+    return not re.search(r"^/|^[A-Za-z]:|\\|\0|(^|/)\.\.(/|$)", name)
+
+
+def zipped(members: Mapping[str, bytes]) -> bytes:
+    """Return an archive that holds no date or owner. Raises ValueError if it is too large."""
+    _check_size(len(members), sum(map(len, members.values())))
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in members.items():
+            info = zipfile.ZipInfo(name)
+            info.create_system, info.external_attr = _UNIX, (stat.S_IFREG | 0o644) << 16
+            archive.writestr(info, data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def unzipped(path: Path) -> dict[str, bytes]:
+    """Return every member. Raises ValueError with the reason that the archive is refused."""
+    try:
+        stream = path.open("rb")
+    except FileNotFoundError:
+        raise ValueError("there is no such file. Check the path") from None
+    except OSError as error:
+        raise ValueError(f"cannot be read ({error.strerror}). Give a readable file") from None
+    with stream:
+        try:
+            archive = zipfile.ZipFile(stream)
+        except _FAULTS as error:
+            raise damaged(str(error)) from None
+        _check_members(archive.infolist())
+        try:
+            listed = (info for info in archive.infolist() if not info.filename.endswith("/"))
+            return {info.filename: _read(archive, info) for info in listed}
+        except _FAULTS as error:
+            raise damaged(str(error)) from None
+
+
+def damaged(reason: str) -> ValueError:
+    """Return the error for an archive that is not whole."""
+    return ValueError(f"this bundle is damaged ({reason}). Copy it again, or pack it again")
+
+
+def _read(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
+    with archive.open(info) as member:
+        return member.read(info.file_size + 1)  # with no count, a false size would not bound it
+
+
+def _check_members(members: list[zipfile.ZipInfo]) -> None:
+    _check_size(len(members), sum(info.file_size for info in members))
+    seen = set()
+    for info in members:
+        name = info.orig_filename
+        if not stays_inside(name) or stat.S_ISLNK(info.external_attr >> 16):
+            raise ValueError(
+                f"its member {name!r} is a link or points outside the archive, which `clenv pack` "
+                "never writes. Do not unpack it; get it again from a source that you trust"
+            )
+        if name in seen:
+            raise damaged(f"it has {name!r} twice")
+        if info.compress_type not in _METHODS:
+            raise damaged(f"{name!r} is not compressed with deflate")
+        seen.add(name)
+
+
+def _check_size(count: int, size: int) -> None:
+    if size > MAX_UNPACKED_SIZE or count > MAX_MEMBERS:
+        raise ValueError(
+            f"it unpacks to {size >> 20:,} MiB in {count:,} files, and a bundle's limit is "
+            f"{MAX_UNPACKED_SIZE >> 20:,} MiB in {MAX_MEMBERS:,}. Pack fewer programs or binaries"
+        )

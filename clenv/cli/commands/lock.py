@@ -1,0 +1,127 @@
+"""`clenv lock`: record what an environment is made of, or check that it still is."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clenv.building.recipe import Recipe
+from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_builder, chosen_file
+from clenv.cli.saving import save, save_bundle
+from clenv.cli.terminal import print_json, say
+from clenv.errors import ConfigError, LockError
+from clenv.planning.drift import compare, profile_title, title
+from clenv.planning.record_files import encode
+from clenv.planning.records import LEVELS, MachineRecord
+from clenv.runtime import locking
+from clenv.runtime.builder import EnvBuilder
+
+Check = Annotated[bool, typer.Option("--check", help="Write nothing, and fail on any drift.")]
+LevelWord = Annotated[
+    str | None,
+    typer.Option(
+        "--level",
+        help=f"What must match: {', '.join(LEVELS)}. Left out: the lock's own, or device.",
+        metavar="LEVEL",
+        show_default=False,
+    ),
+]
+Replace = Annotated[
+    bool, typer.Option("--replace", help="Drop the other machines locked for these profiles.")
+]
+
+
+def lock(
+    file: File = None,
+    check: Check = False,
+    level: LevelWord = None,
+    inventory: Recorded = None,
+    replacing: Replace = False,
+    profiles: Profiles = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Write the lock of a file (env.yaml has env.lock), or compare the two."""
+    if check and replacing:
+        raise ConfigError("--check writes nothing, so it cannot --replace. Keep one.")
+    path = chosen_file(file)
+    builder = chosen_builder(path, profiles, overrides)
+    if check:
+        _check(builder, path, level, inventory, as_json)
+    else:
+        _write(builder, path, level, inventory, replacing, as_json)
+
+
+def _check(
+    builder: EnvBuilder, path: Path, level: str | None, inventory: Path | None, as_json: bool
+) -> None:
+    recipe = builder._recipe
+    report = {"lock": str(locking.lock_path(recipe, path)), "matches": True, "differences": []}
+    try:
+        demand = locking.demand_of(recipe, path, level)
+        plan = None if demand.level == "sources" else builder.plan(inventory)
+        locking.check(recipe, demand, plan)
+    except LockError as error:
+        if as_json:
+            print_json(
+                report | {"matches": False, "differences": list(map(asdict, error.differences))}
+            )
+        say(error, stderr=True)
+        raise typer.Exit(1) from None
+    if plan and inventory:
+        _tell_of_tools(recipe, locking.machine_of(recipe, plan))
+    if as_json:
+        print_json(report)
+    else:
+        say(f"{path} matches its lock, at the level '{demand.level}'.", "green")
+
+
+def _write(
+    builder: EnvBuilder,
+    path: Path,
+    word: str | None,
+    inventory: Path | None,
+    replacing: bool,
+    as_json: bool,
+) -> None:
+    recipe = builder._recipe
+    target, old = locking.lock_path(recipe, path), locking.stored_lock(recipe, path)
+    level = locking.level_named(word) if word is not None else old.level if old else "device"
+    machine = None
+    if level != "sources" or inventory:
+        machine = locking.machine_of(recipe, builder.plan(inventory))
+    new = locking.updated(old, recipe, machine, level, replacing)
+    if new != old and recipe.packed:
+        save_bundle(target, recipe, replace(recipe.packed, lock=new))
+    elif new != old:
+        save(target, encode(new.data()))
+    if machine and inventory:
+        _tell_of_tools(recipe, machine)
+    changes = compare(old, new) if old else []
+    if as_json:
+        print_json(
+            {"lock": str(target), "written": new != old, "differences": list(map(asdict, changes))}
+        )
+        return
+    for change in changes:
+        say(f"  {change}")
+    done = f"{target} is up to date" if new == old else f"Wrote {target}"
+    where = title(machine) if machine else "any machine"
+    say(
+        f"{done}: {profile_title(recipe.config.profiles)}, on {where}, at the level '{level}'.",
+        "green",
+    )
+
+
+def _tell_of_tools(recipe: Recipe, machine: MachineRecord) -> None:
+    for name, device in machine.devices.items():
+        if device.api == "cuda" and "cuda" in recipe.config.layout.devices[name].compiles:
+            taken = (
+                f"{name!r} is taken to have the one here: {device.compiler}"
+                if device.compiler
+                else f"there is none here, so that of {name!r} is left open"
+            )
+            say(f"An inventory does not name the CUDA compiler, and {taken}.", stderr=True)
