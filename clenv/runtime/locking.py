@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from clenv.backends.toolchains import ambient_variables, cuda_tools
+from clenv.backends.ambient import ambient_variables
+from clenv.backends.toolchains import cuda_tools
 from clenv.building.describing import describe_sources
 from clenv.building.manifest import Tools
 from clenv.building.recipe import Recipe

@@ -9,10 +9,10 @@ from contextlib import suppress
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
-from clenv.building.describing import describe_code
+from clenv.building.describing import describe_code, describe_sources
 from clenv.config.values import Api
 from clenv.planning.records import CodeRecord, Identity, Provenance
-from clenv.runtime.locking import machine_of, sources_of
+from clenv.runtime.locking import machine_of
 from clenv.runtime.programs import RuntimeProgram
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def provenance_of(env: Env) -> dict[str, Any]:
         name = f"{program.name.rpartition('-')[0]}-{_digest(code.data())[:8]}"
         built[f"{contexts[program.context].name}/{name}"] = {api: code}
     data = Provenance(
-        **dict(sources_of(recipe)),
+        **dict(describe_sources(recipe, resources.variables)),
         version=1,
         fingerprint="",
         devices=machine_of(recipe, plan, late).devices,
@@ -59,8 +59,13 @@ def provenance_of(env: Env) -> dict[str, Any]:
         },
         packages=_packages(set(plan.apis.values())),
     ).data()
-    fingerprint = _digest({key: data[key] for key in _FINGERPRINTED})
-    return {"version": 1, "fingerprint": fingerprint} | data | {"fingerprint": fingerprint}
+    data["fingerprint"] = fingerprint_of(data)
+    return {key: data[key] for key in ("version", "fingerprint", *data)}
+
+
+def fingerprint_of(record: dict[str, Any]) -> str:
+    """Hash the parts of a record that decide what runs, and on which kind of device."""
+    return _digest({key: record[key] for key in _FINGERPRINTED})
 
 
 def _digest(data: object) -> str:

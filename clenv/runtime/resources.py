@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from clenv.backends.ambient import ambient_variables
 from clenv.backends.discovery import Machine, backend
 from clenv.backends.lifetime import Lifetime
 from clenv.backends.protocol import Adopted, Context, ContextRequest, Program
@@ -20,6 +21,7 @@ from clenv.errors import BuildError, DriverError, suggest
 from clenv.planning.facts import DeviceFacts
 from clenv.planning.inventory import Found
 from clenv.planning.plan import Plan
+from clenv.planning.selection import wanted_apis
 from clenv.planning.wishes import Wishes
 from clenv.runtime.adoption import joined
 from clenv.runtime.choosing import choose, survey
@@ -55,6 +57,7 @@ class Resources:
 
             check(recipe, recipe.demand, self.plan)
         self._prebuilt = recipe.packed.binaries if recipe.packed else {}
+        self.variables = ambient_variables(wanted_apis(self._layout))
         self.lifetime = Lifetime()
         self.contexts: list[Context] = []
         self.facts: dict[str, DeviceFacts] = {}

@@ -66,7 +66,10 @@ def test_a_bundle_gives_the_same_fingerprint_and_results_with_the_originals_dele
         with clenv.load("job.clenv", locked=True) as env:
             print(json.dumps([env.provenance(), results(env)]))
     """
-    assert json.loads(python(code, ROOT, cwd=node, env={"LAB_BIAS": None})) == original
+    there = json.loads(python(code, ROOT, cwd=node, env={"LAB_BIAS": None}))
+    for record, _ in (there, original):
+        del record["limits"]  # other tests in this process may have set the primary context's
+    assert there == original
     assert [path.name for path in node.iterdir()] == ["job.clenv"]
 
 

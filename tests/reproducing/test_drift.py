@@ -9,7 +9,7 @@ import pytest
 
 import clenv as library
 from clenv import ConfigError, EnvBuilder, LockError
-from clenv.backends.toolchains import AMBIENT
+from clenv.backends.ambient import AMBIENT
 from tests.reproducing.lab import RESULT, clenv, drift, edit, machine, make_lab, results
 from tests.support import need, python, run, targets
 
@@ -112,8 +112,8 @@ def test_the_message_lists_each_difference_as_was_and_is(sources, monkeypatch):
 
 
 def test_another_real_device_is_drift_at_the_level_of_devices_alone(tmp_path):
-    if not any("3.0-rc" in t.version or "PoCL 3" in t.version for t in targets("opencl")):
-        pytest.skip("needs PoCL 3, whose devices have these names")
+    if not any("PoCL 3.0-rc2" in t.version for t in targets("opencl")):
+        pytest.skip("needs the wheel's PoCL, whose devices have these names")
     config = make_lab(tmp_path)
     edit(config, "queues:", "platforms: {p: {name: Portable, version: '3.0-rc2'}}\nqueues:")
 
@@ -130,10 +130,12 @@ def test_another_real_device_is_drift_at_the_level_of_devices_alone(tmp_path):
 
 def test_another_real_driver_is_drift_of_the_toolchain(tmp_path, monkeypatch):
     need("oclgrind")
+    if not any(t.facts.name.startswith("pthread") for t in targets("opencl")):
+        pytest.skip("needs PoCL's pthread device")
     config = make_lab(tmp_path)
-    monkeypatch.setenv("CLENV_DEVICE", "Oclgrind")
+    monkeypatch.setenv("CLENV_DEVICE", "name=Oclgrind")
     clenv("lock", config)
-    monkeypatch.setenv("CLENV_DEVICE", "pthread")
+    monkeypatch.setenv("CLENV_DEVICE", "name=pthread")
     found = {key.rpartition(".")[2]: pair for key, pair in refusal(config, "toolchain").items()}
     assert found["platform"] == ("Oclgrind", "Portable Computing Language")
     assert "driver" in found

@@ -60,6 +60,13 @@ def test_programs_built_at_run_time_count_in_whatever_order(tmp_path, target):
     assert seen[1] == seen[2]
 
 
+def test_a_record_has_the_variables_that_the_environment_opened_with(tmp_path, opencl, monkeypatch):
+    monkeypatch.setenv("CLOVER_EXTRA_BUILD_OPTIONS", "-w")
+    with library.load(make_lab(tmp_path, opencl)) as env:
+        monkeypatch.delenv("CLOVER_EXTRA_BUILD_OPTIONS")
+        assert env.provenance()["variables"] == {"CLOVER_EXTRA_BUILD_OPTIONS": "-w"}
+
+
 def test_a_closed_environment_has_no_record(target):
     env = target.build()
     env.close()
