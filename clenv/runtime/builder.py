@@ -84,12 +84,7 @@ class EnvBuilder:
         With `locked`, any drift from the file's lock raises LockError. True checks at the lock's
         own level, and "sources", "toolchain" or "device" at that one.
         """
-        if local_rank is not None:
-            rank = whole_numbers(local_rank)
-            if rank is None or len(rank) != 1 or rank[0] < 0:
-                raise ConfigError(f"local_rank takes a whole number from 0, not {local_rank!r}.")
-            local_rank = rank[0]
-        return self._locked(locked, lazy)._build(Wishes(local_rank), lazy)
+        return self._locked(locked, lazy)._build(Wishes(_rank(local_rank)), lazy)
 
     def build_each(self, *, locked: bool | Level = False) -> list[Env]:
         """Build one environment for each device that fits, with the same indices in each.
@@ -136,12 +131,22 @@ def load(
     locked: bool | Level = False,
     local_rank: int | None = None,
 ) -> Env:
-    """Build a file's environment.
+    """Build the environment of a file or a bundle.
 
     With no path it is CLENV_FILE, else the nearest clenv.yaml here or above, else the best device
     with no program.
     """
     path = find_file() if path is None else path
     if path is None:
-        return EnvBuilder.from_dict({}, None, profiles, overrides).build(lazy, locked, local_rank)
+        builder = EnvBuilder.from_dict({}, None, profiles, overrides)._locked(locked, lazy)
+        return builder._build(Wishes(_rank(local_rank), no_file=True), lazy)
     return EnvBuilder.from_file(path, profiles, overrides).build(lazy, locked, local_rank)
+
+
+def _rank(local_rank: int | None) -> int | None:
+    if local_rank is None:
+        return None
+    rank = whole_numbers(local_rank)
+    if rank is None or len(rank) != 1 or rank[0] < 0:
+        raise ConfigError(f"local_rank takes a whole number from 0, not {local_rank!r}.")
+    return rank[0]

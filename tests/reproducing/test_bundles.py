@@ -81,6 +81,27 @@ def test_each_shipped_config_comes_back_as_it_was_packed(tmp_path, config):
     assert drift(tmp_path / "a.clenv") == {}
 
 
+def test_selectors_are_locked_key_by_key_and_survive_packing(tmp_path):
+    config = make_lab(tmp_path)
+    selector = {
+        "vendor": "nvidia",
+        "exclude": ["Tesla"],
+        "requires": ["fp64"],
+        "min_compute_capability": "8.0",
+        "min_opencl_c": "1.2",
+        "pci": "0000:41:00.0",
+        "where": {"max_work_group_size": ">= 512"},
+    }
+    edit(config, "queues:", f"devices: {json.dumps({'worker': [selector, {}]})}\nqueues:")
+    clenv("lock", config, "--level", "sources")
+    clenv("pack", config)
+    assert drift(tmp_path / "env.clenv") == {}
+    edit(config, ">= 512", ">= 256")
+    ((key, (was, now)),) = drift(config).items()
+    assert key == "devices.worker[0].where.max_work_group_size"
+    assert ("512" in str(was), "256" in str(now)) == (True, True)
+
+
 def test_linked_units_and_a_users_binary_are_packed(tmp_path):
     config = make_lab(tmp_path)
     (tmp_path / "helper.ptx").write_bytes(b".version 8.0\n")

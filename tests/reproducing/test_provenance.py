@@ -60,6 +60,17 @@ def test_programs_built_at_run_time_count_in_whatever_order(tmp_path, target):
     assert seen[1] == seen[2]
 
 
+def test_a_program_compiled_from_an_absolute_path_is_recorded_without_it(tmp_path, target):
+    make_lab(tmp_path)
+    source, defines = tmp_path / f"kernels/fill{target.suffix}", {"GAIN": 1, "BIAS": 0}
+    with target.build() as env:
+        env.info().compile(sources=[source], include_dirs=[tmp_path / "include"], defines=defines)
+        data = env.provenance()
+    (code,) = data["runtime_programs"].values()
+    assert code[target.api]["sources"] == [f".../{source.name}"]
+    assert tmp_path.name not in json.dumps(data)
+
+
 def test_a_record_has_the_variables_that_the_environment_opened_with(tmp_path, opencl, monkeypatch):
     monkeypatch.setenv("CLOVER_EXTRA_BUILD_OPTIONS", "-w")
     with library.load(make_lab(tmp_path, opencl)) as env:
