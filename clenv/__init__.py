@@ -3,6 +3,8 @@
 The names exported here are the public API. The subpackages are private.
 """
 
+from typing import TYPE_CHECKING
+
 from clenv.backends.kernel import Kernel
 from clenv.backends.protocol import JitReport
 from clenv.backends.signature import Parameter
@@ -24,6 +26,9 @@ from clenv.runtime.env import Env
 from clenv.runtime.info import EnvInfo
 from clenv.runtime.travel import release
 
+if TYPE_CHECKING:
+    from clenv.runtime.profiling import Profile, TimeStats
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -42,8 +47,21 @@ __all__ = [
     "LockError",
     "Parameter",
     "Plan",
+    "Profile",
     "SelectionError",
     "StateError",
+    "TimeStats",
     "load",
     "release",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # The profiler is imported only by programs that use it.
+        if name in ("Profile", "TimeStats"):
+            from clenv.runtime import profiling
+
+            return getattr(profiling, name)
+        raise AttributeError(f"module 'clenv' has no attribute {name!r}")

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from clenv.config.loader import StrPath
 from clenv.errors import ClenvError, ConfigError
+from clenv.planning.records import Level
 from clenv.planning.wishes import Wishes
 from clenv.runtime.builder import EnvBuilder
 from clenv.runtime.env import Env
@@ -37,15 +38,22 @@ def local_rank(comm: MPI.Intracomm = MPI.COMM_WORLD) -> int:
         node.Free()
 
 
-def build(source: _Source, comm: MPI.Intracomm = MPI.COMM_WORLD, root: int = 0) -> Env:
+def build(
+    source: _Source,
+    comm: MPI.Intracomm = MPI.COMM_WORLD,
+    root: int = 0,
+    *,
+    locked: bool | Level = False,
+) -> Env:
     """Build the root's environment on every rank, each on its own device of its node.
 
     `source` is a path, a builder, or a function that returns a builder. Only the root looks at
     it, so only the root needs the files. Every rank must call this, and if one fails, all raise.
+    With `locked`, each rank is checked against the root's lock.
     """
     if not isinstance(root, int) or not 0 <= root < comm.Get_size():
         raise ConfigError(f"root takes a rank from 0 to {comm.Get_size() - 1}, not {root!r}.")
-    packed = _together(comm, lambda: _packed(source) if comm.Get_rank() == root else None)
+    packed = _together(comm, lambda: _packed(source, locked) if comm.Get_rank() == root else None)
     packed = comm.bcast(packed, root)
     wishes = Wishes(local_rank(comm), spread=True)
     with ExitStack() as built:
@@ -54,7 +62,7 @@ def build(source: _Source, comm: MPI.Intracomm = MPI.COMM_WORLD, root: int = 0) 
     return env
 
 
-def _packed(source: _Source) -> bytes:
+def _packed(source: _Source, locked: bool | Level) -> bytes:
     builder: object = source
     if isinstance(source, str | os.PathLike):
         builder = EnvBuilder.from_file(source)
@@ -65,8 +73,7 @@ def _packed(source: _Source) -> bytes:
             "the root must give build() a path, an EnvBuilder or a function that returns one, "
             f"not {builder!r}."
         )
-    builder.build(lazy=True)._check_portable()
-    return pickle.dumps(builder)
+    return pickle.dumps(builder._locked(locked, lazy=True))
 
 
 def _together(comm: MPI.Intracomm, step: Callable[[], _T]) -> _T:

@@ -177,6 +177,8 @@ def setup_context(id: int, source: Any, queues: Any = None) -> None:
             programs = source.env._layout.programs
             names = (programs[index].name for index in source._entry.programs)
             slot.programs = {name: source.with_program(name) for name in names}
+            if source.program_index is not None:
+                slot.programs.setdefault("default", source)
             return
         if type(source).__name__ in ("Device", "CUdevice"):
             source = [source]
@@ -260,7 +262,7 @@ def _device_index(info: EnvInfo, device: Any) -> int:
     if isinstance(device, str) or hasattr(device, "__index__"):
         return index_of(device, info._entry.devices, "device", " in this context")
     if device not in natives:
-        raise ConfigError(f"{device!r} is not in the current context. Its devices are: {natives}.")
+        raise ConfigError(f"{device!r} has no queue in the current context. These have: {natives}.")
     return natives.index(device)
 
 

@@ -17,10 +17,11 @@ _GOOD_BLOCK = 256
 
 
 def whole_numbers(value: Any) -> Sizes | None:
-    """Read an integer or a sequence of integers as a tuple. None if it is neither."""
+    """Read a whole number or a sequence of them as a tuple. None if it is neither."""
     try:
         items = tuple(value) if hasattr(value, "__len__") else (value,)
-        return None if bool in map(type, items) else tuple(map(operator.index, items))
+        exact = (int(x) if isinstance(x, float) and x.is_integer() else x for x in items)
+        return None if bool in map(type, items) else tuple(map(operator.index, exact))
     except TypeError:
         return None
 

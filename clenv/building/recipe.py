@@ -12,6 +12,7 @@ from clenv.building.snapshot import Snapshot
 from clenv.config.loader import Config, StrPath, load_file
 from clenv.config.validation import report
 from clenv.config.values import Api
+from clenv.planning.conditions import check_selectors
 
 if TYPE_CHECKING:
     from clenv.building.cache import Entry
@@ -70,6 +71,7 @@ def read_recipe(path: StrPath, profiles: Iterable[str], overrides: Iterable[str]
 
 def make_recipe(config: Config) -> Recipe:
     """Read every program's files, or raise ConfigError with each one that cannot be read."""
+    check_selectors(config)
     problems = []
     snapshots = []
     for program in config.layout.programs:

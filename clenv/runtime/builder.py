@@ -118,6 +118,10 @@ class EnvBuilder:
             env._open(progress)
         return env
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._build(Wishes(), lazy=True)._check_portable()
+        return type(self), (self._recipe, {}, self._file)
+
     def __repr__(self) -> str:
         return f"<EnvBuilder from {self._recipe.config.tree.location.file}>"
 

@@ -205,6 +205,10 @@ class EnvInfo:
 
         Within one context the host goes on at once. Across contexts, the host does the waiting.
         """
+        if not isinstance(other_info, EnvInfo):
+            raise LaunchError(
+                f"wait_for() takes another handle, such as with_queue(1), not {other_info!r}."
+            )
         context = self._context
         if other_info._context is not context:
             other_info.finish()

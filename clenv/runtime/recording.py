@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import NoReturn, Self
 
 from clenv.backends.protocol import Context
 from clenv.backends.steps import Step, submit
@@ -42,6 +42,9 @@ class Recording:
             used = list(dict.fromkeys(step.kernel._site.queue for step in self._steps))
             self._first, *self._others = used or self._queues[:1]
             self._run = self._context.replay(self._first, self._steps)
+
+    def __reduce__(self) -> NoReturn:
+        raise StateError("a recording cannot be pickled. Send its handle, and record again there.")
 
     def __len__(self) -> int:
         return len(self._steps)

@@ -16,14 +16,16 @@ Names = str | Iterable[str]
 
 
 def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return [names] if isinstance(names, str) else list(names or ())
 
 
 def shortfalls(
     info: EnvInfo, queues: int, kernels: Names, features: Names, api: Names
 ) -> Iterator[str]:
     """Yield a sentence for each need that is not met."""
-    if len(info.queue_indices) < queues:
+    if not isinstance(queues, int):
+        yield f"gives {queues!r} as queues=, which takes how many are needed."
+    elif len(info.queue_indices) < queues:
         yield f"needs {queues} queues, and has {len(info.queue_indices)}. List more in the file."
     apis = [name.lower() for name in _listed(api)]
     for name in set(apis).difference(APIS):

@@ -180,8 +180,8 @@ class Resources:
         if self.lifetime.ended:
             return
         self.lifetime.close()
-        while self.contexts:
-            self.contexts.pop().close()
+        for context in reversed(self.contexts):
+            context.close()
         self.programs.clear()
 
 

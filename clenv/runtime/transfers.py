@@ -26,7 +26,7 @@ def array_type(shape: object, dtype: DTypeLike) -> ArrayType:
         raise LaunchError(f"a shape is whole numbers from 0, such as (3, 4), not {shape!r}.")
     try:
         element = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise LaunchError(f"{dtype!r} is not a dtype. Use one such as np.float32.") from None
     if element.hasobject or not element.itemsize or not element.isnative:
         raise LaunchError(f"a device cannot hold {element!r}. Use numbers, or structs of them.")

@@ -169,3 +169,12 @@ def test_both_import_orders(cuda, name, first):
     ]
     config = json.dumps({**cuda.sections, "programs": {"p": {"source": SOURCE}}})
     assert python("\n".join(code), config) == "[4.0, 4.0]\n"
+
+
+def test_an_array_of_another_environment_on_the_gpu_is_used_in_order(env, cuda):
+    info = env.info_at(queues="free")
+    x = info.to_device(np.ones(1, np.float32))
+    with cuda.build(queues={"free": QUEUES["free"]}) as other:
+        for expected in (2, 4):
+            info.kernel("late")(x, size=1)
+            assert other.info().to_host(x)[0] == expected

@@ -129,7 +129,7 @@ def test_global_symbols_bind_extern_variables(info):
         table = info.to_device(np.array([0, value], np.float32))
         jit = {"global_symbols": {"table": table.ptr}}
         assert applied(info.compile(cuda={"source": source, "jit": jit})) == value
-    with pytest.raises(BuildError, match="table"):
+    with pytest.raises(BuildError, match="global_symbols lacks. It has other"):
         applied(
             info.compile(cuda={"source": source, "jit": {"global_symbols": {"other": table.ptr}}})
         )

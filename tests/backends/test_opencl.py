@@ -125,6 +125,36 @@ def test_launches_wait_for_pyopencls_own_work_on_an_array(info, opencl):
         assert status != cl.command_execution_status.COMPLETE
 
 
+def test_a_replay_keeps_events_order_and_each_launchs_queue(opencl):
+    if opencl.runs_in_caller:
+        pytest.skip("needs a device that works in the background")
+    source = "kernel void grow(global int *x, int by) { *x = *x * 10 + by; }"
+    queues = {"free": {"opencl": {"out_of_order": True}}, "plain": {}}
+    with opencl.build(queues=queues, programs={"p": {"source": source}}) as env:
+        info = env.info_at(queues=[0, 1])
+        free, plain = (info.with_queue(i).kernel("grow") for i in range(2))
+        x, gate = info.to_device(np.zeros(1, "i4")), cl.UserEvent(info.context)
+        with info.record() as steps:
+            first = free(x, 1, size=1, wait_for=[gate])
+            free(x, 2, size=1, wait_for=[first])
+            plain(x, 3, size=1)
+            free(x, 4, size=1)
+        steps()
+        last = free(x, 5, size=1)
+        info.queue.flush()
+        time.sleep(0.05)
+        status = last.command_execution_status
+        gate.set_status(0)
+        assert status != cl.command_execution_status.COMPLETE
+        assert info.to_host(x)[0] == 12345
+
+
+def test_too_much_static_local_memory_is_refused(info):
+    source = "kernel void f(global float *x) { volatile local float s[16000000]; *x = s[(int)*x]; }"
+    with pytest.raises((LaunchError, BuildError), match="local memory|shared data"):
+        info.compile(source=source).kernel("f")(info.empty(1, "f4"), size=1)
+
+
 def test_queue_properties_take_effect_or_are_refused(opencl):
     queues = {"plain": {}, "timed": {"profiling": True}, "free": {"opencl": {"out_of_order": True}}}
     if "out_of_order_exec_mode_enable" not in opencl.facts.queue_properties:

@@ -1,7 +1,10 @@
 """Closing, not closing, and forking."""
 
+import gc
 import json
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -46,6 +49,47 @@ def test_closing_one_environment_leaves_another_working(target):
         data = info.to_device(np.zeros(1, np.float32))
         info.kernel("add")(data, size=1)
         assert info.to_host(data)[0] == 1
+
+
+def test_a_kernel_and_its_array_outlive_a_dropped_environment(target):
+    info = target.build(programs=PROGRAMS).info()
+    add, data = info.kernel("add"), info.to_device(np.zeros(4, np.float32))
+    del info
+    gc.collect()
+    for _ in range(2):
+        add(data, size=4)
+    if target.api == "opencl":
+        assert data.get()[0] == 2
+    else:
+        with target.build() as other:
+            assert other.info().to_host(data)[0] == 2
+
+
+def test_closing_stops_other_threads_with_a_state_error(target):
+    if target.runs_in_caller:
+        pytest.skip("needs a device that works in the background")
+    env = target.build(programs=PROGRAMS)
+    info, ready = env.info(), threading.Barrier(5)
+    add, data = info.kernel("add"), info.to_device(np.zeros(4, np.float32))
+
+    def until_closed(use):
+        use()
+        ready.wait(60)
+        with pytest.raises(StateError, match="closed"):
+            for _ in range(10**7):
+                use()
+
+    uses = [
+        add.bind(data, size=4),
+        lambda: add(data, size=4),
+        lambda: info.to_host(info.to_device([1])),
+        info.finish,
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(until_closed, uses)
+        ready.wait(60)
+        env.close()
+        assert list(results) == [None] * 4
 
 
 def test_running_out_of_memory_is_a_driver_error(target):

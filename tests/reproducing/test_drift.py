@@ -184,12 +184,6 @@ def test_a_variable_that_a_driver_builds_with_is_drift_at_every_level(sources, m
     assert drift(sources) == {f"variables.{name}": (None, "-DGAIN=9")}
 
 
-def test_the_lock_watches_every_variable_that_the_cache_does():
-    from clenv.backends.opencl.program import AMBIENT_OPTIONS
-
-    assert set(AMBIENT_OPTIONS) <= set(AMBIENT["opencl"])
-
-
 def test_pyopencls_own_options_are_kept_out_of_a_locked_build(locked, monkeypatch):
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-Dfill=renamed")
     with library.load(locked, locked=True) as env:

@@ -33,6 +33,7 @@ class Arguments:
         self._lane = stream._lane
         self._neighbours = stream._neighbours
         self._device = device
+        self._lifetime = stream._lifetime
         # Other libraries' streams that are in order with this one, with no help from us.
         self.in_step = {self._lane.stream}
         if self._neighbours == self._lane.context and not stream.non_blocking:
@@ -50,7 +51,7 @@ class Arguments:
 
     def view(self, value: object) -> View:
         """Describe an array that this stream may use, or raise Refusal."""
-        if isinstance(value, Array) and value._home == self._lane.context:
+        if isinstance(value, Array) and value._home is self._lifetime:
             return View(value.ptr, value.shape, value.dtype, value)
         if isinstance(value, Array) and value._streams[0]._neighbours != self._neighbours:
             raise Refusal(_ELSEWHERE)

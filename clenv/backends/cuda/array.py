@@ -47,7 +47,7 @@ class Array:
         self.dtype = dtype
         self._context = context
         self._device = device
-        self._home = int(context.raw)
+        self._home = streams[0]._lifetime  # stands for the clenv context that made it
         self._streams = streams
         if memory is None and self.nbytes:
             with current(context.raw):

@@ -18,6 +18,7 @@ from clenv.backends.cuda import graph
 from clenv.backends.cuda.arguments import Arguments
 from clenv.backends.cuda.array import Array, Pinned
 from clenv.backends.cuda.control import Context, context_flags
+from clenv.backends.cuda.draining import wait_for_calls_in_flight
 from clenv.backends.cuda.driver import Owned, borrowed, check, cu, current, primary_context
 from clenv.backends.cuda.images import build_image
 from clenv.backends.cuda.kernel import CudaKernel, CudaStep
@@ -48,8 +49,9 @@ class CudaContext:
         self._facts = request.facts[0]
         self._prebuilt = request.prebuilt
         self._made: list[weakref.ref[Owned]] = []
-        self._reference, self._neighbours, set_flags = _open(request)
-        self.native = Context(self._reference.raw, self.lifetime, self.close)
+        reference, self._neighbours, set_flags = _open(request)
+        self._held = [reference]
+        self.native = Context(reference.raw, self.lifetime, self.close)
         adopted = request.adopted.queues if request.adopted else ()
         try:
             self.native._apply(request.entry.settings.cuda, set_flags)
@@ -59,6 +61,12 @@ class CudaContext:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def _reference(self) -> Owned:
+        held = self._held[:]
+        self.lifetime.check()
+        return held[0]
 
     def _own(self, raw: Any, destroy: Any) -> Owned:
         """Return an object that goes with its last reference, or at the latest on close."""
@@ -140,15 +148,17 @@ class CudaContext:
     def close(self, *reason: str) -> None:
         if self.lifetime.ended:
             return
-        for queue in self.queues:
-            with suppress(DriverError):  # a fault must not hide the error that led here
-                queue.synchronize()
         self.lifetime.close(*reason)
+        wait_for_calls_in_flight()
+        # Statuses are ignored: a fault must not hide the error that led here.
+        with suppress(DriverError), current(self._held[0].raw):
+            for queue in self.queues:
+                cu.cuStreamSynchronize(queue._lane.stream)
         for reference in reversed(list(self._made)):
             if owned := reference():
                 owned.release()
         # Arrays hold the same reference, and the last holder gives it back.
-        del self._reference
+        self._held.clear()
         self.devices = (Device(self.devices[0].raw),)
 
 

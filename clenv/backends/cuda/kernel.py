@@ -14,7 +14,7 @@ from typing import Any
 from clenv.backends.cuda.arguments import Arguments, pack_address
 from clenv.backends.cuda.driver import check, cu, current, failure
 from clenv.backends.cuda.foreign import View
-from clenv.backends.cuda.launch import Block, configuration, launcher
+from clenv.backends.cuda.launch import NULL, Block, configuration, launcher
 from clenv.backends.cuda.module import CudaProgram
 from clenv.backends.cuda.natives import Stream
 from clenv.backends.geometry import (
@@ -52,6 +52,7 @@ class CudaKernel(Kernel):
     ) -> None:
         self.name = name
         self.signature = program.kernels[name].signature
+        self._program = program  # keeps the module loaded
         self._site = site
         self._stream = stream
         self._lifetime = stream._lifetime
@@ -77,11 +78,10 @@ class CudaKernel(Kernel):
         self._handle = ctypes.c_void_p.from_param(int(self._function))
 
         # For the shortcut.
-        self._configurations: dict[Any, bytes] = {}
+        self._configurations: dict[Any, object] = {}
         self._block = Block(sizes)
         self._data, self._pointers = memoryview(self._block.data).cast("B"), self._block.pointers
         self._lock = threading.Lock()
-        self._home = stream._lane.context
         self._device = device
         self._in_step = self._arguments.in_step
         self._cupy: type | None = None
@@ -217,7 +217,7 @@ class CudaStep:
     kernel: CudaKernel
     block: Block
     shape: Sizes
-    configuration: bytes
+    configuration: object
     views: list[View]
     kept_alive: object
 
@@ -225,11 +225,11 @@ class CudaStep:
         with self.kernel._arguments.in_order_with(self.views):
             self.enqueue(self.configuration)
 
-    def enqueue(self, packed: bytes) -> None:
+    def enqueue(self, packed: object) -> None:
         """Launch on the stream in a configuration, with no regard for others."""
         owner = self.kernel
         if 0 not in self.shape[:3] and (
-            status := owner._launch(packed, owner._handle, self.block.pointers, None)
+            status := owner._launch(packed, owner._handle, self.block.pointers, NULL)
         ):
             raise owner._failure(status, self.shape)
 
@@ -246,7 +246,7 @@ class CudaStep:
         def launch() -> None:
             if lifetime.detour or (cupy_stream and cupy_stream(device).ptr not in in_step):
                 submit(self)
-            elif status := enqueue(packed, handle, pointers, None):
+            elif status := enqueue(packed, handle, pointers, NULL):
                 raise owner._failure(status, self.shape)
 
         return launch

@@ -13,6 +13,8 @@ from typing import Any
 from clenv.backends.cuda.driver import current, raw_function
 from clenv.backends.cuda.ordering import PER_THREAD_STREAM, Lane
 
+# ctypes passes what from_param and byref return as it is, and converts anything else each time.
+NULL = ctypes.c_void_p.from_param(0)
 _CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
 
 
@@ -25,12 +27,12 @@ class Block:
         self.data = ctypes.create_string_buffer(content, sum(sizes) + 1)
         start = ctypes.addressof(self.data)
         addresses = (start + sum(sizes[:index]) for index in range(len(sizes)))
-        self.pointers = struct.pack(f"{len(sizes)}P", *addresses) or None
+        self.pointers = ctypes.byref((ctypes.c_void_p * len(sizes))(*addresses)) if sizes else NULL
 
 
-def configuration(shape: Sequence[int], stream: int) -> bytes:
+def configuration(shape: Sequence[int], stream: int) -> object:
     """Pack a grid, a block and the shared bytes with their stream."""
-    return _CONFIG.pack(*shape, stream, 0, 0)
+    return ctypes.byref(ctypes.create_string_buffer(_CONFIG.pack(*shape, stream, 0, 0)))
 
 
 def launcher(lane: Lane) -> Callable[..., int]:

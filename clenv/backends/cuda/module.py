@@ -97,9 +97,21 @@ class CudaProgram:
             raw, info_log, self._error_log = _load(snapshot, image)
             self.native = Module(own(raw, cu.cuModuleUnload), context)
             self.kernels = _listed_by_driver(raw) if image.kernels is None else image.kernels
+            if "global_symbols" in snapshot.jit:
+                self._check_bound(snapshot)
         self.log = "\n".join(filter(None, (image.log, info_log)))
         self.kernel_names = tuple(sorted(self.kernels))
         self._milliseconds = (time.perf_counter() - started) * 1000
+
+    def _check_bound(self, snapshot: Snapshot) -> None:
+        # The driver loads a module with a symbol missing, and leaves out the kernels that use it.
+        for name, entry in self.kernels.items():
+            if cu.cuModuleGetFunction(self.native.raw, entry.symbol.encode())[0]:
+                given = ", ".join(snapshot.jit["global_symbols"]) or "nothing"
+                raise BuildError(
+                    f"kernel {name!r} of program {snapshot.name!r} uses an extern variable that "
+                    f"global_symbols lacks. It has {given}: add the variable."
+                )
 
     def function(self, name: str) -> Any:
         """Return a kernel's CUfunction. The context must be current."""

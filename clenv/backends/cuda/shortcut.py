@@ -8,6 +8,7 @@ from functools import lru_cache
 from clenv.backends.arguments import STRUCT_CODES
 from clenv.backends.cuda.array import Array
 from clenv.backends.cuda.kernel import CudaKernel
+from clenv.backends.cuda.launch import NULL
 from clenv.backends.kernel import Refusal
 from clenv.backends.shortcut import GENERAL, number_test, plain_dtype, with_call
 from clenv.backends.signature import Parameter, Signature
@@ -32,13 +33,14 @@ def kernel_class(signature: Signature | None) -> type[CudaKernel]:
         "    if not foreign or self._cupy_stream(self._device).ptr in self._in_step:",
         "        with self._lock:",
         f"            pack_into(self._data, 0{values})",
-        "            if not self._launch(packed, self._handle, self._pointers, None): return",
+        "            if not self._launch(packed, self._handle, self._pointers, NULL): return",
         "except UNUSUAL:",
         "    pass",
         GENERAL,
     ]
     names = {
         "Array": Array,
+        "NULL": NULL,
         "UNUSUAL": (KeyError, TypeError, OverflowError, struct.error, Refusal),
         "pack_into": struct.Struct(codes).pack_into,
     }
@@ -52,7 +54,7 @@ def _argument(index: int, parameter: Parameter) -> tuple[str, list[str]]:
         return STRUCT_CODES[dtype], [f"if not {number_test(a, dtype)}: raise TypeError"]
     if parameter.kind == "value":
         return f"{parameter.size}s", [f"{a} = self._converters[{index}]({a})"]
-    ours = f"type({a}) is Array and {a}._home == self._home"
+    ours = f"type({a}) is Array and {a}._home is self._lifetime"
     if not (dtype := plain_dtype(parameter, "pointer")):
         return "Q", [
             f"if not ({ours}): raise TypeError",

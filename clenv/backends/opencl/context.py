@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import os
 import shutil
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -51,19 +54,31 @@ class OpenCLContext:
         adopted, entries = request.adopted, request.entry.queues
         properties = [self._queue_properties(queue) for queue in entries]
         with driver(f"open context {request.entry.name!r} on {request.facts[0].name}"):
-            self.native = (
-                adopted.context if adopted else cl.Context(list(dict.fromkeys(self.devices)))
-            )
-            self.queues = list(adopted.queues if adopted else ()) or [
-                cl.CommandQueue(self.native, self.devices[entry.device], bits)
+            native = adopted.context if adopted else cl.Context(list(dict.fromkeys(self.devices)))
+            queues = list(adopted.queues if adopted else ()) or [
+                cl.CommandQueue(native, self.devices[entry.device], bits)
                 for entry, bits in zip(entries, properties, strict=True)
             ]
-        for entry, bits, queue in zip(entries, properties, self.queues, strict=True):
+        self._held: tuple[Any, list[Any]] = native, queues
+        for entry, bits, queue in zip(entries, properties, queues, strict=True):
             if bits & ~queue.properties:
                 raise ConfigError(
                     f"queue {entry.name!r} asks for profiling or out_of_order, and the adopted "
                     "queue was made without it. Remove the key, or adopt another queue."
                 )
+
+    @property
+    def native(self) -> Any:
+        return self._while_open()[0]
+
+    @property
+    def queues(self) -> list[Any]:
+        return self._while_open()[1]
+
+    def _while_open(self) -> tuple[Any, list[Any]]:
+        held = self._held  # taken first, since another thread may be closing
+        self.lifetime.check()
+        return held
 
     def _queue_properties(self, queue: QueueEntry) -> Any:
         facts = self._facts[queue.device]
@@ -156,6 +171,7 @@ class OpenCLContext:
     def _keep(self, event: cl.Event) -> None:
         # pyopencl waits for a copy when its event is dropped.
         with self._lock:
+            _copying.add(self)
             self._in_flight.append(event)
             while self._in_flight and self._in_flight[0].command_execution_status <= 0:
                 self._in_flight.popleft()
@@ -171,19 +187,27 @@ class OpenCLContext:
             self.queues[queue].finish()
 
     def replay(self, queue: int, steps: Sequence[OpenCLStep]) -> Callable[[], None]:
-        native, enqueue = self.queues[queue], cl.enqueue_nd_range_kernel
-        launches = [(native, s.frozen(), *s.geometry) for s in steps if 0 not in s.geometry[0]]
+        calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
+        last = queue
+
+        def move_to(following: int) -> None:
+            if following != last or self.queues[last].properties & _OUT_OF_ORDER:
+                calls.append((self.wait, (following, last)))
+
+        for step in (step for step in steps if 0 not in step.geometry[0]):
+            move_to(step.kernel._site.queue)
+            last = step.kernel._site.queue
+            launch = (self.queues[last], step.frozen(), *step.geometry, step.wait_for or None)
+            calls.append((cl.enqueue_nd_range_kernel, launch))
+        move_to(queue)
         arrays = list({id(array): array for step in steps for array in step.arrays}.values())
-        fenced = native.properties & _OUT_OF_ORDER
 
         def run() -> None:
             try:
                 if events := [event for array in arrays for event in array.events]:
-                    cl.enqueue_barrier(native, wait_for=events)
-                for launch in launches:
-                    if fenced:
-                        cl.enqueue_barrier(native)
-                    enqueue(*launch)
+                    cl.enqueue_barrier(self.queues[queue], wait_for=events)
+                for call, arguments in calls:
+                    call(*arguments)
             except cl.Error:
                 with driver("replay recorded launches"):
                     raise
@@ -196,12 +220,23 @@ class OpenCLContext:
         )
 
     def close(self) -> None:
-        for queue in self.queues:
+        self.lifetime.close()  # first, or another thread could keep the queues busy for ever
+        queues, self._held = self._held[1], (None, [])
+        for queue in queues:
             with suppress(cl.Error):
                 queue.finish()
-        self.lifetime.close()
         self._in_flight.clear()
-        self.queues, self.native = [], None
+
+
+def _abandon_copies() -> None:
+    """In a forked child no copy ever ends, so its event must never be dropped."""
+    for context in _copying:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(context._in_flight))
+
+
+_copying: weakref.WeakSet[OpenCLContext] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_copies)
 
 
 def _check_linker(facts: DeviceFacts) -> None:

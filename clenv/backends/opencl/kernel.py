@@ -29,9 +29,7 @@ Geometry = tuple[Sizes, Sizes | None, Sizes | None]
 PRIVATE_SETTERS = hasattr(cl.Kernel, "_set_arg_buf")
 
 
-def _unset() -> object:
-    """Stand for no argument, both as itself and as a weak reference."""
-    return _unset
+_UNSET = object()
 
 
 class OpenCLKernel(Kernel):
@@ -66,9 +64,9 @@ class OpenCLKernel(Kernel):
         self._local_room = device.local_mem_size - ask(query.LOCAL_MEM_SIZE, device)
         parameters = [None] * self._kernel.num_args if signature is None else signature
         self._converters = [converter(parameter, self._context) for parameter in parameters]
-        # For the shortcut: sizes that were checked, and the arguments that the kernel now has.
+        # For the shortcut: sizes that were checked, and the numbers that the kernel now has.
         self._geometries: dict[Any, tuple[Sizes, Sizes | None]] = {}
-        self._current: list[Any] = [_unset] * len(parameters)
+        self._current: list[Any] = [_UNSET] * len(parameters)
 
     @property
     def native(self) -> cl.Kernel:
@@ -88,9 +86,9 @@ class OpenCLKernel(Kernel):
         values = self._convert(args)
         # PoCL 3 aborts the process when local memory runs out.
         local = sum(value.size for value in values if isinstance(value, cl.LocalMemory))
-        if local > max(self._local_room, 0):
+        if local > self._local_room:
             raise self._bad_launch(
-                f"{local} bytes of local memory were asked for, and {self._local_room} are left"
+                f"it needs {local - self._local_room} more bytes of local memory than there are"
             )
         try:
             geometry = self._geometry(size, group, offset)
@@ -125,6 +123,7 @@ class OpenCLKernel(Kernel):
         if wait_for is None:
             return []
         events = list(wait_for) if hasattr(wait_for, "__iter__") else [wait_for]
+        events = [event for event in events if event is not None]  # what a recorded launch returns
         if not all(isinstance(event, cl.Event) for event in events):
             raise self._bad_launch(f"wait_for= takes pyopencl events, not {wait_for!r}")
         return events
@@ -166,7 +165,7 @@ class OpenCLStep:
             if 0 in self.geometry[0]:
                 return cl.enqueue_marker(queue, wait_for=events)
             with owner._lock:
-                owner._current[:] = [_unset] * len(self.values)
+                owner._current[:] = [_UNSET] * len(self.values)
                 owner._set_arguments(owner._kernel, self.values)
                 return cl.enqueue_nd_range_kernel(queue, owner._kernel, *self.geometry, events)
         except cl.Error as error:

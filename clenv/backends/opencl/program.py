@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import pyopencl as cl
 
+from clenv.backends.ambient import ambient_variables
 from clenv.backends.opencl.compiler import Compiler, kernel_names
 from clenv.backends.opencl.driver import driver
 from clenv.backends.opencl.signatures import Signatures
 from clenv.building import cache
 from clenv.building.snapshot import Snapshot
 from clenv.planning.facts import DeviceFacts
-
-# Variables through which drivers take more options.
-AMBIENT_OPTIONS = (
-    "POCL_EXTRA_BUILD_FLAGS",
-    "AMD_OCL_BUILD_OPTIONS",
-    "AMD_OCL_BUILD_OPTIONS_APPEND",
-    "OCLGRIND_BUILD_OPTIONS",
-    "CLOVER_EXTRA_BUILD_OPTIONS",
-)
 
 
 class OpenCLProgram:
@@ -40,7 +31,7 @@ class OpenCLProgram:
         self._compiler = Compiler(context, devices, facts, snapshot)
         self._from_source = bool(snapshot.links) or snapshot.binary is None
         target = [(f.platform, f.name, f.version, f.driver_version) for f in facts]
-        ambient = [os.environ.get(name) for name in AMBIENT_OPTIONS]
+        ambient = ambient_variables(["opencl"])
         self._key = cache.build_key(snapshot, devices[0].platform.version, target, ambient)
         self._entry = prebuilt.get(self._key) or cache.fetch(self._key)
         with driver(f"build program {snapshot.name!r}"):

@@ -1,9 +1,8 @@
-"""The written-out call for OpenCL. It sets only the arguments that have changed."""
+"""The written-out call for OpenCL. It skips numbers that have not changed."""
 
 from __future__ import annotations
 
 import struct
-import weakref
 from functools import lru_cache
 
 import pyopencl as cl
@@ -20,7 +19,6 @@ _NAMES = {
     "Error": cl.Error,
     "UNUSUAL": (KeyError, TypeError, OverflowError, struct.error, Refusal, cl.Error),
     "enqueue": cl.enqueue_nd_range_kernel,
-    "ref": weakref.ref,
     **{f"pack_{dtype}": struct.Struct("=" + code).pack for dtype, code in STRUCT_CODES.items()},
 }
 
@@ -60,10 +58,7 @@ def _set_argument(index: int, parameter: Parameter) -> list[str]:
     if dtype := plain_dtype(parameter, "pointer"):
         plain = f"{a}.dtype is {dtype} and {a}.queue is self._queue and not {a}.offset"
         memory = f"{a}.base_data if {plain} and {a}.flags.c_contiguous else {memory}"
-    # The reference is weak, so that a kernel does not keep its last arrays' memory.
     return [
         f"if type({a}) is not Array or {a}.events: raise TypeError",
-        f"if {a} is not {slot}():",
-        f"    self._set_memory({index}, {memory})",
-        f"    {slot} = ref({a})",
+        f"self._set_memory({index}, {memory})",
     ]

@@ -9,17 +9,11 @@ import typer
 
 from clenv.building.atomic import write_atomically
 from clenv.cli.graph import draw
-from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
+from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_builder, chosen_file
 from clenv.cli.plan_views import plan_data, plan_tree
 from clenv.cli.terminal import console, print_json, say
 from clenv.errors import ConfigError
 
-Recorded = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="JSON", help="Another machine, from `clenv devices --json` or `clinfo --json`."
-    ),
-]
 Graph = Annotated[
     Path | None, typer.Option(metavar="SVG", help="Also draw the plan, to this file.")
 ]
