@@ -1,0 +1,43 @@
+"""Interleaved measurement, and the table that every benchmark prints."""
+
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+
+import clenv
+from clenv.backends.discovery import discover
+
+Times = dict[str, list[float]]
+
+
+def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int) -> Times:
+    """Take each contender's measurement once a round, starting with another each time."""
+    names = list(contenders)
+    times: Times = {name: [] for name in names}
+    for number in range(rounds):
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            times[name].append(contenders[name]())
+    return times
+
+
+def report(work: str, times: Times, ours: str, peer: str, unit: str, most: float | None) -> None:
+    """Print medians, and the median of the rounds' ratios beside its target."""
+    ratios = [a / b for a, b in zip(times[ours], times[peer], strict=True)]
+    ratio = statistics.median(ratios)
+    verdict = "" if most is None else f"  target {most:.3g}: {'met' if ratio <= most else 'MISSED'}"
+    print(
+        f"  {work}: {statistics.median(times[ours]):.3g} {unit} against {peer} "
+        f"{statistics.median(times[peer]):.3g} {unit} = {ratio:.2f}x{verdict}",
+        flush=True,
+    )
+
+
+def platforms(api: str) -> Iterator[dict[str, dict[str, object]]]:
+    """Announce each platform of an API, and yield the config section that reaches it."""
+    for platform in discover([api]).inventory.platforms:
+        if platform.devices and platform.name != "Oclgrind":
+            section = {"api": api, "name": platform.name, "version": platform.version}
+            sections = {"platforms": {"main": section}}
+            (facts,) = clenv.EnvBuilder.from_dict(sections).plan().devices.values()
+            print(f"{api} on {facts.name}, driver {facts.driver_version}", flush=True)
+            yield sections

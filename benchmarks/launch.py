@@ -1,0 +1,155 @@
+"""The host's cost of one launch of a small four-argument kernel, beside the peers'."""
+
+import ctypes
+import importlib.util
+import itertools
+import shutil
+import subprocess
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import Times, interleaved, platforms, report
+
+import clenv
+
+N, BATCH, ROUNDS = 256, 400, 101
+OPENCL = """kernel void axpy(global float *y, global const float *x, float a, int n) {
+    int i = get_global_id(0); if (i < n) y[i] += a * x[i];
+}"""
+CUDA = """extern "C" __global__ void axpy(float *y, const float *x, float a, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) y[i] += a * x[i];
+}"""
+C_LOOP = """int run(int (*launch)(void *, void *, void *, void *), void *config, void *f,
+                 void *arguments, int count) {
+    int status = 0;
+    while (count--) status |= launch(config, f, arguments, 0);
+    return status;
+}"""
+
+
+def per_call(statements: dict[str, str], names: dict[str, Any], wait: Callable[[], None]) -> Times:
+    """Time each statement in microseconds. The device catches up between batches, untimed."""
+    names["turns"] = itertools.cycle(
+        [(names["x"], names["y"], 0.5), (names["y"], names["x"], -0.5)]
+    )
+
+    def contender(statement: str) -> Callable[[], float]:
+        timer = timeit.Timer(statement, globals=names)
+        count = 1 if "BATCH" in statement else BATCH
+
+        def measure() -> float:
+            wait()
+            return timer.timeit(count) / BATCH * 1e6
+
+        measure()
+        return measure
+
+    return interleaved({name: contender(text) for name, text in statements.items()}, ROUNDS)
+
+
+def opencl(info: clenv.EnvInfo) -> None:
+    import pyopencl as cl
+
+    x, y = (info.to_device(np.zeros(N, np.float32)) for _ in range(2))
+    ours = info.kernel("axpy")
+    typed, usual, bare = (cl.Kernel(info.program, "axpy") for _ in range(3))
+    typed.set_scalar_arg_dtypes([None, None, np.float32, np.int32])
+    bare.set_args(y.data, x.data, np.float32(2), np.int32(N))
+    names = {"x": x, "y": y, "n": N, "q": info.queue, "np": np, "ours": ours, "typed": typed}
+    names |= {"usual": usual, "bare": bare, "enqueue": cl.enqueue_nd_range_kernel}
+    names["bound"] = ours.bind(y, x, 2.0, N, size=N)
+    statements = {
+        "checked": "ours(y, x, 2.0, n, size=n)",
+        "typed pyopencl": "typed(q, (n,), None, y.data, x.data, 2.0, n)",
+        "usual pyopencl": "usual(q, (n,), None, y.data, x.data, np.float32(2), np.int32(n))",
+        "changing": "u, v, a = next(turns); ours(u, v, a, n, size=n)",
+        "typed, changing": "u, v, a = next(turns); typed(q, (n,), None, u.data, v.data, a, n)",
+        "bound": "bound()",
+        "bare enqueue": "enqueue(q, bare, (n,), None)",
+    }
+    times = per_call(statements, names, info.finish)
+    report("checked call", times, "checked", "typed pyopencl", "us", 1.25)
+    report("checked call, new arguments", times, "changing", "typed, changing", "us", 1.25)
+    report("checked call", times, "checked", "usual pyopencl", "us", 1 / 3)
+    report("bound call", times, "bound", "bare enqueue", "us", 1.15)
+
+
+def c_loop(info: clenv.EnvInfo, x: Any, y: Any) -> Callable[[int], int]:
+    """Compile a loop that launches from C, which is the floor."""
+    from clenv.backends.cuda.driver import raw_function
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "loop.c").write_text(C_LOOP)
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", "loop.c"], cwd=folder, check=True)
+        run = ctypes.CDLL(str(Path(folder, "a.out"))).run
+    step = info.kernel("axpy")._step((y, x, 2.0, N), N, None, {})
+    launch = raw_function("cuLaunchKernelEx")
+
+    def loop(count: int) -> int:
+        status = run(launch, step.configuration, step.kernel._handle, step.block.pointers, count)
+        assert status == 0
+        return status
+
+    return loop
+
+
+def cuda(info: clenv.EnvInfo) -> None:
+    import cupy
+    from cuda import core
+
+    x, y = cupy.zeros(N, "f4"), cupy.zeros(N, "f4")
+    ours, device = info.kernel("axpy"), core.Device(int(info.device))
+    device.set_current()
+    options = core.ProgramOptions(arch="sm_{}{}".format(*info.facts.compute_capability))
+    names = {"x": x, "y": y, "n": N, "ours": ours, "bound": ours.bind(y, x, 2.0, N, size=N)}
+    names |= {"raw": cupy.RawKernel(CUDA, "axpy"), "a32": np.float32(2), "n32": np.int32(N)}
+    names |= {"launch": core.launch, "px": x.data.ptr, "py": y.data.ptr, "BATCH": BATCH}
+    names["stream"] = device.create_stream()
+    names["config"] = core.LaunchConfig(grid=1, block=N)
+    names["core"] = core.Program(CUDA, "c++", options).compile("cubin").get_kernel("axpy")
+    statements = {
+        "checked": "ours(y, x, 2.0, n, size=n)",
+        "CuPy RawKernel": "raw((1,), (n,), (y, x, a32, n32))",
+        "bound": "bound()",
+        "cuda.core": "launch(stream, config, core, py, px, a32, n32)",
+    }
+    if shutil.which("cc"):
+        names["loop"], statements["C"] = c_loop(info, x, y), "loop(BATCH)"
+    times = per_call(statements, names, info.context.synchronize)
+    report("checked call on CuPy arrays", times, "checked", "CuPy RawKernel", "us", 0.95)
+    report("bound call", times, "bound", "cuda.core", "us", 0.95)
+    if "C" in times:
+        report("bound call", times, "bound", "C", "us", None)
+
+    with info.record() as steps:
+        for _ in range(20):
+            ours(y, x, 2.0, N, size=N)
+    names |= {"steps": steps, "info": info, "default": cupy.cuda.get_current_stream()}
+    loops = {
+        "replay": "steps(); info.finish()",
+        "CuPy": f"for _ in range(20): {statements['CuPy RawKernel']}\ndefault.synchronize()",
+        "cuda.core": f"for _ in range(20): {statements['cuda.core']}\nstream.sync()",
+    }
+    timers = {name: timeit.Timer(text, globals=names) for name, text in loops.items()}
+    times = interleaved({n: lambda t=t: t.timeit(50) / 50 * 1e6 for n, t in timers.items()}, ROUNDS)
+    fastest = min(("CuPy", "cuda.core"), key=lambda name: np.median(times[name]))
+    report("replay of 20, with the wait", times, "replay", fastest, "us", 1 / 3)
+
+
+def main() -> None:
+    for api, source, measure in (("opencl", OPENCL, opencl), ("cuda", CUDA, cuda)):
+        for sections in platforms(api):
+            if api == "cuda" and not all(map(importlib.util.find_spec, ("cupy", "cuda.core"))):
+                print("  not run: the peers CuPy and cuda.core are not installed")
+                continue
+            config = {**sections, "programs": {"p": {"source": source}}}
+            with clenv.EnvBuilder.from_dict(config).build() as env:
+                measure(env.info())
+
+
+if __name__ == "__main__":
+    main()
