@@ -1,0 +1,57 @@
+"""silx's own kernels, run through a config, agree with scipy on every OpenCL device."""
+
+import runpy
+import sys
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from tests.support import ROOT, need, run
+
+EXAMPLE = ROOT / "examples" / "silx_filters"
+FILTERS = runpy.run_path(str(EXAMPLE / "filters.py"))
+Convolution, Median = FILTERS["Convolution"], FILTERS["Median"]
+IMAGE = np.random.default_rng(0).standard_normal((13, 18), np.float32)
+
+
+@pytest.fixture(scope="module")
+def env(opencl):
+    need("published")
+    with opencl.build(extends=[str(EXAMPLE / "env.yaml")]) as env:
+        yield env
+
+
+@pytest.mark.parametrize("mode", FILTERS["MODES"])
+def test_the_convolution_agrees_with_scipy(env, mode):
+    weights = np.random.default_rng(1).standard_normal((5, 5), np.float32)
+    result = Convolution(env.info("convolution"), weights, mode)(IMAGE)
+    np.testing.assert_allclose(result, ndimage.convolve(IMAGE, weights, mode=mode), atol=2e-5)
+
+
+@pytest.mark.parametrize("window", [(3, 3), (1, 7), (7, 11)], ids=str)
+def test_the_median_is_scipys(env, window):
+    result = Median(env.info("median"), *window)(IMAGE)
+    np.testing.assert_array_equal(result, ndimage.median_filter(IMAGE, window, mode="nearest"))
+
+
+def test_shapes_that_the_kernels_would_get_wrong_are_refused(env):
+    with pytest.raises(ValueError, match="square of odd side"):
+        Convolution(env.info("convolution"), np.ones((3, 5)))
+    with pytest.raises(ValueError, match="too small"):
+        Convolution(env.info("convolution"), np.ones((7, 7)))(IMAGE[:2])
+    with pytest.raises(ValueError, match="must be odd"):
+        Median(env.info("median"), 4, 3)
+    with pytest.raises(ValueError, match="up to 7 rows"):
+        Median(env.info("median"), 9, 3)
+
+
+def test_the_script_runs_without_importing_silx():
+    need("published")
+    need("opencl")
+    result = run(sys.executable, "-X", "importtime", EXAMPLE / "main.py")
+    assert result.returncode == 0, result.stdout
+    assert "median: 0.0e+00" in result.stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "clenv" in imported
+    assert "silx" not in imported
