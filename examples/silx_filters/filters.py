@@ -47,8 +47,8 @@ class Median:
     def __init__(self, info: EnvInfo, rows: int, columns: int) -> None:
         if not all(side > 0 and side % 2 for side in (rows, columns)):
             raise ValueError(f"the window's sides must be odd, not {rows} and {columns}")
-        # Past 8 rows, work-items pass values through the memory that the sort then writes, with
-        # no barrier between (silx 3.1.3). PoCL 3.0 gives wrong medians for it.
+        # In a taller window work-items share a column. On PoCL 3.0 that gives wrong medians, with
+        # plain pyopencl too, though Oclgrind 21.10 gets them right.
         if rows > 7:
             raise ValueError(f"the window may have up to 7 rows, not {rows}")
         self.info = info.require(api="opencl", kernels=["medfilt2d"])

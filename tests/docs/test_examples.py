@@ -62,9 +62,9 @@ def cases():
             yield pytest.param(page, needs, id="-".join((page.stem, *needs)))
 
 
-def clenv(line, **variables):
+def clenv(line):
     words, _, target = line.partition(" > ")
-    result = run(sys.executable, "-m", *shlex.split(words, comments=True), env=variables)
+    result = run(sys.executable, "-m", *shlex.split(words, comments=True))
     assert result.returncode == 0, f"{line}\n{result.stdout}{result.stderr}"
     if target:
         Path(target).write_text(result.stdout, encoding="utf-8")
