@@ -21,6 +21,8 @@ HOMES = {
     "DeviceFacts": ["facts.md"],
     "JitOptions": ["jit.md"],
     "JitReport": ["jit.md"],
+    "Profile": ["profiling.md"],
+    "TimeStats": ["profiling.md"],
 }
 
 
