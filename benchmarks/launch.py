@@ -105,7 +105,8 @@ def cuda(info: clenv.EnvInfo) -> None:
     ours, device = info.kernel("axpy"), core.Device(int(info.device))
     device.set_current()
     options = core.ProgramOptions(arch="sm_{}{}".format(*info.facts.compute_capability))
-    names = {"x": x, "y": y, "n": N, "ours": ours, "bound": ours.bind(y, x, 2.0, N, size=N)}
+    names = {"x": x, "y": y, "n": N, "ours": ours, "on_cupy": ours.bind(y, x, 2.0, N, size=N)}
+    names["bound"] = ours.bind(y.data.ptr, x.data.ptr, 2.0, N, size=N)  # as cuda.core takes them
     names |= {"raw": cupy.RawKernel(CUDA, "axpy"), "a32": np.float32(2), "n32": np.int32(N)}
     names |= {"launch": core.launch, "px": x.data.ptr, "py": y.data.ptr, "BATCH": BATCH}
     names["stream"] = device.create_stream()
@@ -115,6 +116,7 @@ def cuda(info: clenv.EnvInfo) -> None:
         "checked": "ours(y, x, 2.0, n, size=n)",
         "CuPy RawKernel": "raw((1,), (n,), (y, x, a32, n32))",
         "bound": "bound()",
+        "bound, CuPy": "on_cupy()",
         "cuda.core": "launch(stream, config, core, py, px, a32, n32)",
     }
     if shutil.which("cc"):
@@ -122,6 +124,7 @@ def cuda(info: clenv.EnvInfo) -> None:
     times = per_call(statements, names, info.context.synchronize)
     report("checked call on CuPy arrays", times, "checked", "CuPy RawKernel", "us", 0.95)
     report("bound call", times, "bound", "cuda.core", "us", 0.95)
+    report("bound call on CuPy arrays", times, "bound, CuPy", "cuda.core", "us", 0.95)
     if "C" in times:
         report("bound call", times, "bound", "C", "us", None)
 

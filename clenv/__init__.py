@@ -3,6 +3,7 @@
 The names exported here are the public API. The subpackages are private.
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
 from clenv.backends.kernel import Kernel
@@ -59,9 +60,11 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # The profiler is imported only by programs that use it.
+        # These are imported only by programs that use them.
         if name in ("Profile", "TimeStats"):
             from clenv.runtime import profiling
 
             return getattr(profiling, name)
+        if name == "registry":
+            return importlib.import_module("clenv.registry")
         raise AttributeError(f"module 'clenv' has no attribute {name!r}")

@@ -16,9 +16,9 @@ from clenv.backends.signature import Parameter
 
 K = TypeVar("K")
 
-GENERAL = "return self._call(args, size, group, options)"
 MOST_GEOMETRIES = 256
 
+_MISSING = object()
 _INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
 NAMES: dict[str, Any] = {
     **{name: np.dtype(name) for name in STRUCT_CODES if name != "bool"},
@@ -39,19 +39,30 @@ def number_test(variable: str, dtype: str) -> str:
 
 
 def with_call(base: type[K], count: int, body: list[str], names: dict[str, Any]) -> type[K]:
-    """Return a subclass whose call runs `body` on a0, a1 and so on. No user's text is in it."""
+    """Return a subclass whose call runs `body` on given0, given1 and so on.
+
+    If that does not return, the general path follows. No user's text is in the code.
+    """
+    # Named parameters save building and unpacking a tuple.
+    given = [f"given{index}" for index in range(count)]
+    parameters = "".join(f"{name}=MISSING, " for name in given)
+    short = f" or {given[-1]} is MISSING" if given else ""
+    general = f"return general(self, [{', '.join(given)}], more, size, group, options)"
     lines = [
-        "def __call__(self, *args, size=None, group=None, **options):",
-        f"    if options or self._lifetime.detour or len(args) != {count}:",
-        f"        {GENERAL}",
-        f"    [{', '.join(f'a{index}' for index in range(count))}] = args",
-        *(f"    {line}" for line in body),
+        f"def __call__(self, {parameters}/, *more, size=None, group=None, **options):",
+        f"    if not (options or more or self._lifetime.detour{short}):",
+        *(f"        {line}" for line in body),
+        f"    {general}",
     ]
-    namespace = {**NAMES, **names, "__name__": __name__}
+    namespace = {**NAMES, **names, "MISSING": _MISSING, "general": _general, "__name__": __name__}
     exec(compile("\n".join(lines), "<clenv launch>", "exec"), namespace)
     namespace["__call__"].__doc__ = base.__call__.__doc__
     members = {"__call__": namespace["__call__"], "__module__": base.__module__}
     return type(base.__name__, (base,), members)
+
+
+def _general(kernel: Any, given: list[Any], more: tuple[Any, ...], *rest: Any) -> Any:
+    return kernel._call([*(value for value in given if value is not _MISSING), *more], *rest)
 
 
 def remember(known: dict[Any, Any], size: object, group: object, value: object) -> None:

@@ -62,6 +62,8 @@ def test_local_memory_passes_and_is_checked(info):
     assert info.to_host(data).tolist() == [3, 2, 1, 0]
     with pytest.raises(LaunchError, match=r"scratch\) needs a pyopencl.LocalMemory"):
         reverse(data, data, size=4)
+    with pytest.raises(LaunchError, match="`shared` is CUDA's"):
+        reverse.shared = 16
     with pytest.raises(LaunchError, match="bytes of local memory"):
         reverse(data, cl.LocalMemory(1 << 30), size=4)
 
@@ -151,6 +153,8 @@ def test_a_replay_keeps_events_order_and_each_launchs_queue(opencl):
 
 def test_too_much_static_local_memory_is_refused(info):
     source = "kernel void f(global float *x) { volatile local float s[16000000]; *x = s[(int)*x]; }"
+    if info.facts.driver_version.startswith("5."):
+        pytest.skip("PoCL 5 reports no kernel's own local memory, and crashes on the launch")
     with pytest.raises((LaunchError, BuildError), match="local memory|shared data"):
         info.compile(source=source).kernel("f")(info.empty(1, "f4"), size=1)
 

@@ -83,9 +83,9 @@ class CudaKernel(Kernel):
         self._data, self._pointers = memoryview(self._block.data).cast("B"), self._block.pointers
         self._lock = threading.Lock()
         self._device = device
-        self._in_step = self._arguments.in_step
         self._cupy: type | None = None
         self._cupy_stream: Any = None
+        self._cupy_in_step: object = None
 
     @property
     def native(self) -> Any:
@@ -153,6 +153,8 @@ class CudaKernel(Kernel):
         seen = cupy and any(type(view.owner) is cupy.ndarray for view in views)
         if cupy and seen and hasattr(cupy.ndarray, "_c_contiguous"):
             self._cupy_stream, self._cupy = cupy.cuda.get_current_stream, cupy.ndarray
+            if (stream := self._cupy_stream(self._device)).ptr in self._arguments.in_step:
+                self._cupy_in_step = stream
 
     def _geometry(self, size: object, group: object, grid: object) -> tuple[Sizes, Sizes]:
         if grid is not None and (size is not None or group is None):
@@ -236,17 +238,16 @@ class CudaStep:
     def bound(self) -> Callable[[], None]:
         owner = self.kernel
         lifetime, enqueue, handle = owner._lifetime, owner._launch, owner._handle
-        packed, pointers, in_step = self.configuration, self.block.pointers, owner._in_step
+        packed, pointers, null = self.configuration, self.block.pointers, NULL
         foreign = [view for view in self.views if view.stream]
-        only_cupy = all(type(view.owner) is owner._cupy for view in foreign)
-        if 0 in self.shape[:3] or not only_cupy:
+        if 0 in self.shape[:3] or any(type(view.owner) is not owner._cupy for view in foreign):
             return lambda: submit(self)
-        cupy_stream, device = owner._cupy_stream if foreign else None, owner._device
+        cupy_stream, in_step, device = owner._cupy_stream, owner._cupy_in_step, owner._device
 
         def launch() -> None:
-            if lifetime.detour or (cupy_stream and cupy_stream(device).ptr not in in_step):
+            if lifetime.detour or (foreign and cupy_stream(device) is not in_step):
                 submit(self)
-            elif status := enqueue(packed, handle, pointers, NULL):
+            elif status := enqueue(packed, handle, pointers, null):
                 raise owner._failure(status, self.shape)
 
         return launch

@@ -10,7 +10,7 @@ from clenv.backends.cuda.array import Array
 from clenv.backends.cuda.kernel import CudaKernel
 from clenv.backends.cuda.launch import NULL
 from clenv.backends.kernel import Refusal
-from clenv.backends.shortcut import GENERAL, number_test, plain_dtype, with_call
+from clenv.backends.shortcut import number_test, plain_dtype, with_call
 from clenv.backends.signature import Parameter, Signature
 
 
@@ -19,24 +19,23 @@ def kernel_class(signature: Signature | None) -> type[CudaKernel]:
     """Return the class for kernels with these parameters."""
     if signature is None:
         return CudaKernel
-    codes, checks = "=", []
+    codes, values, checks = "=", "", []
     for index, parameter in enumerate(signature):
-        code, lines = _argument(index, parameter)
+        code, value, lines = _argument(index, parameter)
         codes += code
+        values += f", {value}"
         checks += lines
-    values = "".join(f", a{index}" for index in range(len(signature)))
     body = [
         "try:",
         "    packed = self._configurations[size, group]",
         "    foreign = False",
         *(f"    {line}" for line in checks),
-        "    if not foreign or self._cupy_stream(self._device).ptr in self._in_step:",
+        "    if not foreign or self._cupy_stream(self._device) is self._cupy_in_step:",
         "        with self._lock:",
         f"            pack_into(self._data, 0{values})",
         "            if not self._launch(packed, self._handle, self._pointers, NULL): return",
         "except UNUSUAL:",
         "    pass",
-        GENERAL,
     ]
     names = {
         "Array": Array,
@@ -47,24 +46,23 @@ def kernel_class(signature: Signature | None) -> type[CudaKernel]:
     return with_call(CudaKernel, len(signature), body, names)
 
 
-def _argument(index: int, parameter: Parameter) -> tuple[str, list[str]]:
-    """Return a parameter's struct code, and lines that leave its variable ready to be packed."""
-    a = f"a{index}"
+def _argument(index: int, parameter: Parameter) -> tuple[str, str, list[str]]:
+    """Return a parameter's struct code, what to pack, and the lines that must pass first."""
+    given, a = f"given{index}", f"a{index}"
     if dtype := plain_dtype(parameter, "value"):
-        return STRUCT_CODES[dtype], [f"if not {number_test(a, dtype)}: raise TypeError"]
+        return STRUCT_CODES[dtype], given, [f"if not {number_test(given, dtype)}: raise TypeError"]
+    converted = f"{a} = self._converters[{index}]({given})"
     if parameter.kind == "value":
-        return f"{parameter.size}s", [f"{a} = self._converters[{index}]({a})"]
-    ours = f"type({a}) is Array and {a}._home is self._lifetime"
+        return f"{parameter.size}s", a, [converted]
+    ours = f"type({given}) is Array and {given}._home is self._lifetime"
     if not (dtype := plain_dtype(parameter, "pointer")):
-        return "Q", [
-            f"if not ({ours}): raise TypeError",
-            f"{a} = self._converters[{index}]({a}).ptr",
-        ]
-    return "Q", [
-        f"if type({a}) is self._cupy and {a}.dtype is {dtype} and {a}._c_contiguous:",
-        f"    {a} = {a}.data",
+        return "Q", f"{a}.ptr", [f"if not ({ours}): raise TypeError", converted]
+    lines = [
+        f"if type({given}) is self._cupy and {given}.dtype is {dtype} and {given}._c_contiguous:",
+        f"    {a} = {given}.data",
         f"    if {a}.device_id != self._device: raise TypeError",
         "    foreign = True",
-        f"elif not ({ours} and {a}.dtype is {dtype}): raise TypeError",
-        f"{a} = {a}.ptr",
+        f"elif {ours} and {given}.dtype is {dtype}: {a} = {given}",
+        "else: raise TypeError",
     ]
+    return "Q", f"{a}.ptr", lines

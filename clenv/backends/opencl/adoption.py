@@ -7,10 +7,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from clenv.backends.opencl.queries import device_facts
-from clenv.backends.protocol import Adopted, Probed
+from clenv.backends.opencl.probing import describe_platform
+from clenv.backends.protocol import Adopted
 from clenv.errors import ConfigError
-from clenv.planning.inventory import PlatformFacts
 
 
 def adopt(context: Any, queues: Sequence[Any]) -> Adopted:
@@ -31,14 +30,6 @@ def adopt(context: Any, queues: Sequence[Any]) -> Adopted:
                 "Pass that context's own queues, or none."
             )
     devices = list(dict.fromkeys([*(queue.device for queue in queues), *devices]))
-    platform = devices[0].platform
-    name = platform.name.strip()
-    facts = PlatformFacts.model_construct(
-        api="opencl",
-        name=name,
-        vendor=platform.vendor.strip(),
-        version=platform.version.strip(),
-        devices=tuple(device_facts(device, name) for device in devices),
-    )
+    platform = describe_platform(devices[0].platform, tuple(devices))
     positions = tuple(devices.index(queue.device) for queue in queues)
-    return Adopted(Probed(facts, platform, tuple(devices)), context, tuple(queues), positions)
+    return Adopted(platform, context, tuple(queues), positions)

@@ -73,6 +73,17 @@ class OpenCLKernel(Kernel):
         self._lifetime.check()
         return self._for_users
 
+    @property
+    def shared(self) -> int:
+        """Always 0: OpenCL takes local memory as an argument."""
+        return 0
+
+    @shared.setter
+    def shared(self, count: int) -> None:
+        raise self._bad_launch(
+            "`shared` is CUDA's. On OpenCL, pass a pyopencl.LocalMemory argument"
+        )
+
     @cached_property
     def _for_users(self) -> cl.Kernel:
         return new_kernel(self._program, self.name)

@@ -33,7 +33,7 @@ def probe() -> Probe:
         name = "a platform"
         try:
             name = platform.name.strip()
-            result.platforms.append(_describe(platform, name))
+            result.platforms.append(_describe(platform))
         except cl.Error as error:
             result.notes.append(f"OpenCL: {name} failed ({error}). Reinstall or remove its driver.")
     if not any(platform.devices for platform in result.platforms):
@@ -41,13 +41,19 @@ def probe() -> Probe:
     return result
 
 
-def _describe(platform: cl.Platform, name: str) -> Probed:
+def _describe(platform: cl.Platform) -> Probed:
     try:
         devices = tuple(platform.get_devices())
     except cl.Error as error:
         if error.code != cl.status_code.DEVICE_NOT_FOUND:
             raise
         devices = ()
+    return describe_platform(platform, devices)
+
+
+def describe_platform(platform: cl.Platform, devices: tuple[cl.Device, ...]) -> Probed:
+    """Describe a platform with these devices."""
+    name = platform.name.strip()
     facts = PlatformFacts.model_construct(
         api="opencl",
         name=name,

@@ -11,7 +11,7 @@ from pyopencl.array import Array
 from clenv.backends.arguments import STRUCT_CODES
 from clenv.backends.kernel import Refusal
 from clenv.backends.opencl.kernel import OpenCLKernel
-from clenv.backends.shortcut import GENERAL, number_test, plain_dtype, with_call
+from clenv.backends.shortcut import number_test, plain_dtype, with_call
 from clenv.backends.signature import Parameter, Signature
 
 _NAMES = {
@@ -38,13 +38,12 @@ def kernel_class(signature: Signature | None) -> type[OpenCLKernel]:
         "        return enqueue(self._queue, self._kernel, items, local)",
         "    except UNUSUAL:",
         "        pass",
-        GENERAL,
     ]
     return with_call(OpenCLKernel, len(signature), body, _NAMES)
 
 
 def _set_argument(index: int, parameter: Parameter) -> list[str]:
-    a, slot = f"a{index}", f"current[{index}]"
+    a, slot = f"given{index}", f"current[{index}]"
     if dtype := plain_dtype(parameter, "value"):
         return [
             f"if {a} is not {slot}:",
