@@ -26,7 +26,7 @@ from clenv.config.values import byte_size
 
 DEFAULT_LIMIT = 1 << 30
 # Part of every key. Raise it when an entry's layout or the code put around a source changes.
-_FORMAT = 1
+_FORMAT = 2
 _ABANDONED_AFTER = 3600  # seconds
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.entry")
 # Other processes write too, so the size is measured again after this part of the limit.

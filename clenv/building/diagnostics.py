@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from clenv.building.directives import marker_name
 from clenv.building.flatten import DEFINES_NAME, Flat, define_lines
@@ -11,7 +12,9 @@ from clenv.errors import BuildError, Location
 
 _SHOWN_ERRORS = 10
 _SHOWN_LINES = 30
-_POSITION = re.compile(r"^((?:fatal )?error: |warning: )?(.+?):(\d+):(\d+):", re.MULTILINE)
+_POSITION = re.compile(
+    r"^((?:fatal )?error: |warning: )?(.+?):(\d{1,10}):(\d{1,10}):", re.MULTILINE
+)
 _ERROR = re.compile(r"\berror\b", re.IGNORECASE)
 
 
@@ -27,9 +30,9 @@ def restore_positions(log: str, snapshot: Snapshot, flat: Flat) -> str:
 
     def restore(match: re.Match[str]) -> str:
         kind, name, line, column = match.groups()
-        if name in texts or name.endswith(".h") or not 0 < int(line) <= len(flat.origins):
+        if name in texts or name.endswith(".h") or not (origin := flat.origin(int(line))):
             return match[0]
-        name, line = flat.origins[int(line) - 1]
+        name, line = origin
         return f"{kind or ''}{marker_name(name)}:{line}:{column}:"
 
     return _POSITION.sub(restore, log)
@@ -39,13 +42,14 @@ def build_error(snapshot: Snapshot, target: str, log: str) -> BuildError:
     """Summarise a failed build for `target`: each error with the line that caused it."""
     texts = _texts(snapshot)
     names = "|".join(map(re.escape, texts))
-    position = re.compile(rf"(?:^|(?<=: ))({names}):(\d+)(?::(\d+))?: ?")
+    position = re.compile(rf"(?:^|(?<=: ))({names}):(\d{{1,10}})(?::(\d{{1,10}}))?: ?")
+    lines_of = cache(lambda name: texts[name].split("\n"))
     errors = []
     for line in dict.fromkeys(log.splitlines()):
         match = position.search(line)
         message = line[: match.start()] + line[match.end() :] if match else ""
         if match and _ERROR.search(message.partition(":")[0]):
-            number, source = int(match[2]), texts[match[1]].split("\n")
+            number, source = int(match[2]), lines_of(match[1])
             text = source[number - 1] if 0 < number <= len(source) else ""
             location = Location(match[1], number, int(match[3]) if match[3] else None, text)
             errors.append(f"{location}: {message}{location._excerpt()}")

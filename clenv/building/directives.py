@@ -5,10 +5,21 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from clenv.config.values import C_LITERAL
-
-_TOKEN = re.compile(rf"({C_LITERAL})|//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\\[ \t]*\n", re.DOTALL)
-_DIRECTIVE = re.compile(r"^[ \t\f\v]*(#[ \t]*(\w+)[ \t]*([^\n]*))", re.MULTILINE)
+# Every repeat is possessive, and nothing that opens can fail to close, so the time is linear.
+_SPLICE = r"\\[ \t]*+\n"
+_KEPT = "|".join(
+    (
+        r"\#[ \t]*+include[ \t]*+<[^<>\n]*+>",
+        r"\b\d(?:'?\w|\.)*+",  # the apostrophe of 1'000 opens nothing
+        r'\b(?:u8|[uUL])?R"(?P<tag>[^\s()\\]{0,16}+)\(.*?(?:\)(?P=tag)"|\Z)',
+        # As for compilers, a quote that is not closed runs to the end of its line.
+        *(rf"{q}(?:[^{q}\\\n]++|{_SPLICE}|\\(?:{_SPLICE})*+[^\n]?)*+{q}?" for q in "\"'"),
+    )
+)
+_TOKEN = re.compile(
+    rf"({_KEPT})|//(?:[^\\\n]++|{_SPLICE}|\\)*+|/\*.*?(?:\*/|(?P<unclosed>\Z))|{_SPLICE}", re.DOTALL
+)
+_DIRECTIVE = re.compile(r"^[ \t\f\v]*+(#[ \t]*+(\w+)[ \t]*+([^\n]*))", re.MULTILINE)
 
 OPENING = ("if", "ifdef", "ifndef")
 BRANCHING = ("elif", "elifdef", "elifndef", "else")
@@ -27,7 +38,20 @@ class Directive:
 
 def blank_comments(text: str) -> str:
     """Turn comments and line continuations into spaces, so that offsets stay as they are."""
-    return _TOKEN.sub(lambda match: match[1] or " " * len(match[0]), text)
+    return _TOKEN.sub(_blank, text)
+
+
+def _blank(match: re.Match[str]) -> str:
+    # What follows a line break inside a literal starts no line.
+    return match[1].replace("\n", " ") if match[1] else " " * len(match[0])
+
+
+def unclosed_comment(text: str) -> int | None:
+    """Return the line of a comment that is still open at the end of the text."""
+    if text.rfind("/*") < 0 or text.rfind("*/") > text.rfind("/*") + 1:
+        return None
+    opened = (match.start() for match in _TOKEN.finditer(text) if match["unclosed"] is not None)
+    return next((text.count("\n", 0, start) + 1 for start in opened), None)
 
 
 def scan(text: str) -> list[Directive]:
@@ -45,7 +69,7 @@ def guard_of(text: str) -> str | None:
         return None
     first, second, last = found[0], found[1], found[-1]
     tested = re.fullmatch(
-        r"ifndef (\w+)|if !\s*defined\s*\(?\s*(\w+)\s*\)?", f"{first.word} {first.rest}"
+        r"ifndef (\w+)|if !\s*+defined\b\s*+\(?\s*+(\w++)\s*+\)?", f"{first.word} {first.rest}"
     )
     macro = tested and (tested[1] or tested[2])
     if not macro or second.word != "define" or second.rest.split()[:1] != [macro]:

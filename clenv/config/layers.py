@@ -10,14 +10,15 @@ from pydantic import Field
 
 from clenv.config import files, variables
 from clenv.config.models import Document, format_version
-from clenv.config.tree import Node, Text
+from clenv.config.tree import Budget, Node, Text
 from clenv.config.validation import report, unknown_key
 from clenv.config.values import Many, Words
 from clenv.config.yaml_reader import read_yaml
 from clenv.errors import ConfigError, Problem
 
-MAX_FILE_SIZE = 4 << 20
+MAX_FILE_SIZE = 1 << 20
 MAX_EXTENDS_DEPTH = 32
+MAX_LAYERS = 256
 
 
 class File(Document):
@@ -64,6 +65,7 @@ def gather(tree: Node, path: Path | None, problems: list[Problem]) -> list[Layer
     """
     layers: list[Layer] = []
     done: set[str] = set()
+    bases = _Bases(problems)
 
     def visit(tree: Node, chain: dict[str, str]) -> None:
         refuse_newer(tree)
@@ -73,7 +75,7 @@ def gather(tree: Node, path: Path | None, problems: list[Problem]) -> list[Layer
                 identity = os.path.realpath(place)
                 _check_chain(chain, identity, name)
                 if identity not in done:
-                    visit(_read_base(place, name, folder, problems), {**chain, identity: name})
+                    visit(bases.read(place, name, folder), {**chain, identity: name})
                     done.add(identity)
             except ValueError as error:
                 problem = Problem(f"{error}.", base.location, ("extends",))
@@ -114,11 +116,27 @@ def _check_chain(chain: dict[str, str], identity: str, name: str) -> None:
         raise ValueError(f"files extend over {MAX_EXTENDS_DEPTH} deep: {route}. Merge some")
 
 
-def _read_base(place: Path, name: str, folder: files.Folder, problems: list[Problem]) -> Node:
-    try:
-        return read_layer(place, name, folder, problems)
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+class _Bases:
+    """Reads the files that are extended, which together have the limits of one file."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        self._problems = problems
+        self._budget = Budget()
+        self._count = self._size = 0
+
+    def read(self, place: Path, name: str, folder: files.Folder) -> Node:
+        try:
+            data = files.read_bytes(place, MAX_FILE_SIZE)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        self._count += 1
+        self._size += len(data)
+        if self._count > MAX_LAYERS or self._size > MAX_FILE_SIZE:
+            raise ValueError(
+                f"with {name}, the files that are extended pass the limit of {MAX_LAYERS} files "
+                f"or {MAX_FILE_SIZE >> 20} MiB. Merge some, and keep code in files of its own"
+            )
+        return read_yaml(files.decode(data), name, folder, self._problems, self._budget)
 
 
 def _split(tree: Node, problems: list[Problem]) -> Layer:

@@ -16,7 +16,7 @@ from clenv.config.files import INLINE_SCHEME, Folder
 from clenv.errors import ConfigError, Location, Problem
 
 MAX_DEPTH = 64
-MAX_NODES = 200_000
+MAX_NODES = 50_000
 RESET = "!reset"
 
 KeyPath = tuple[str | int, ...]
@@ -84,14 +84,16 @@ class Budget:
     """Stops a document that nests or expands without end."""
 
     def __init__(self) -> None:
-        self._nodes = 0
+        self.nodes = 0
 
-    def spend(self, depth: int, location: Location) -> None:
-        self._nodes += 1
+    def spend(self, depth: int, location: Location, nodes: int = 1) -> None:
+        self.nodes += nodes
         if depth > MAX_DEPTH:
             message = f"nests over {MAX_DEPTH} levels deep. Does a value contain itself?"
-        elif self._nodes > MAX_NODES:
-            message = f"expands to over {MAX_NODES:,} values. Use fewer aliases or entries."
+        elif self.nodes > MAX_NODES:
+            message = (
+                f"expands to over {MAX_NODES:,} keys and values. Use fewer aliases or entries."
+            )
         else:
             return
         raise ConfigError(Problem(message, location))

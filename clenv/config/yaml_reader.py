@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import replace
 from typing import Any
@@ -9,17 +10,21 @@ from typing import Any
 import yaml
 
 from clenv.config.files import UNDECODABLE, Folder
+from clenv.config.measuring import measure
 from clenv.config.tree import RESET, Budget, KeyPath, Node, Text
 from clenv.errors import ConfigError, Location, Problem
 
+_MOST_PARTS = 100
 _UNTAGGED = "?"
 _STANDARD = "tag:yaml.org,2002:"
 _TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
 _HARMLESS_TAGS = {_UNTAGGED, *(_STANDARD + name for name in _TYPES)}
 NULLS = {"", "~", "null", "Null"}
 _RESET_IN_FLOW = re.compile(RESET + r"[,\]}]")
-_ODD_SPACE = re.compile(r""" *(?:-|[^#"'\n]*?:)?[\xa0\u202f]""")
+_ODD_SPACE = re.compile(r""" *+(?:-|[^#"'\n]*?:)?[\xa0\u202f]""")
+_VARIABLE = re.compile(r"(?<![^\s\[,\"'])[^\s\[,\"']*?\$\{[^${}]*+\}[^\s\],\"']*")
 _SPACES = re.compile(r"[ \t]*")
+_EMPTY_LINES = re.compile(r"(?:[ \t]*+(?:#[^\0\n\x85\u2028\u2029]*+)?\n)++")
 
 
 class _Composer(yaml.SafeLoader):
@@ -37,6 +42,8 @@ class _Composer(yaml.SafeLoader):
     def scan_to_next_token(self) -> None:
         """Allow tabs wherever YAML does. PyYAML refuses them all, even in JSON."""
         while True:
+            if empty := _EMPTY_LINES.match(self.buffer, self.pointer):
+                self._skip_lines(empty[0])
             super().scan_to_next_token()
             if self.buffer[self.pointer] != "\t":
                 return
@@ -47,9 +54,23 @@ class _Composer(yaml.SafeLoader):
                 return
             self.forward(end - self.pointer)
 
+    def _skip_lines(self, lines: str) -> None:
+        """Pass whole lines at once, where PyYAML would make several calls for each character."""
+        self.pointer += len(lines)
+        self.index += len(lines)
+        self.line += lines.count("\n")
+        self.column = 0
+        self.allow_simple_key = self.allow_simple_key or not self.flow_level
 
-def read_yaml(text: str, name: str, folder: Folder, problems: list[Problem]) -> Node:
-    """Parse one document. Bad syntax raises; mistakes that can be read past join `problems`."""
+
+def read_yaml(
+    text: str, name: str, folder: Folder, problems: list[Problem], budget: Budget | None = None
+) -> Node:
+    """Parse one document. Bad syntax raises; mistakes that can be read past join `problems`.
+
+    Documents that are given one `budget` share its limits.
+    """
+    measure(text, name, budget or Budget())
     return _Reader(text, name, folder, problems).read()
 
 
@@ -64,7 +85,7 @@ class _Reader:
 
     def read(self) -> Node:
         try:
-            documents = list(yaml.compose_all(self._text, _Composer))
+            documents = list(itertools.islice(yaml.compose_all(self._text, _Composer), _MOST_PARTS))
         except yaml.MarkedYAMLError as error:
             raise ConfigError(self._explain(error)) from None
         except yaml.reader.ReaderError as error:
@@ -75,6 +96,9 @@ class _Reader:
         except (RecursionError, ValueError, OverflowError):  # the last two: "\U" past Unicode
             message = "nests too deeply or has an impossible escape. Is it the right file?"
             raise ConfigError(Problem(message, Location(self._name))) from None
+        if len(documents) == _MOST_PARTS:
+            message = f"this is the file's {_MOST_PARTS}th document. Remove the '---' lines."
+            raise ConfigError(Problem(message, self._start(documents[-1])))
         documents = [document for document in documents if document.value != ""]
         if len(documents) > 1:
             message = "a second document starts here. Remove the '---' above, or use two files."
@@ -101,7 +125,7 @@ class _Reader:
             if space := _ODD_SPACE.match(line):
                 message = "this is a no-break space, as pasted from a page. Type a plain space."
                 return Problem(message, self._at(number, space.end() - 1))
-        if variable := re.search(r"[^\s\[,\"']*\$\{[^}]*\}[^\s\],\"']*", location.text):
+        if variable := _VARIABLE.search(location.text):
             advice = f'Inside [ ] or {{ }}, put quotes around a variable: "{variable[0]}".'
         elif "escape" in cause:
             advice = "In double quotes a backslash is an escape: use 'single quotes', or /."

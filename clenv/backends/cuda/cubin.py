@@ -8,12 +8,14 @@ import struct
 _SECTION = struct.Struct("<4xI16xQQI20x")
 _SYMBOL = struct.Struct("<IBBH16x")
 _SYMBOL_TABLE, _FUNCTION, _ENTRY_POINT = 2, 2, 0x10
+# Code and data, symbols, and strings. Other kinds, such as shared memory, may have no bytes here.
+_STORED = (1, _SYMBOL_TABLE, 3)
+_LENGTH = re.compile(r"L?(\d{1,9})", re.ASCII)
 
 
 def entry_symbols(cubin: bytes) -> list[str]:
     """Return the symbols of the kernels that a cubin, which is a 64-bit ELF file, defines."""
-    start, count = struct.unpack_from("<Q12xH", cubin, 0x28)
-    sections = list(_SECTION.iter_unpack(cubin[start : start + count * _SECTION.size]))
+    sections = _sections(cubin)
     symbols = []
     for kind, offset, size, link in sections:
         if kind != _SYMBOL_TABLE:
@@ -25,21 +27,27 @@ def entry_symbols(cubin: bytes) -> list[str]:
     return symbols
 
 
+def _sections(cubin: bytes) -> list[tuple[int, ...]]:
+    start, count = struct.unpack_from("<Q12xH", cubin, 0x28)
+    return list(_SECTION.iter_unpack(cubin[start : start + count * _SECTION.size]))
+
+
 def source_name(symbol: str) -> str:
     """Return `ns::name` for a plain function's symbol. Other symbols stay as they are."""
     start = re.match(r"_Z(N?)L?", symbol)
     if start is None:
         return symbol
     parts, position = [], start.end()
-    while length := re.match(r"L?(\d+)", symbol[position:]):
-        position += length.end()
+    while length := _LENGTH.match(symbol, position):
+        position = length.end()
         parts.append(symbol[position : position + int(length[1])])
         position += int(length[1])
         if not start[1]:
             break
-    if not parts or symbol[position : position + 1] == "I":  # a template instance
+    if position > len(symbol) or symbol[position : position + 1] == "I":  # I starts a template
         return symbol
-    return "::".join(part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL")))
+    named = (part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL")))
+    return "::".join(named) or symbol
 
 
 def image_kind(image: bytes) -> str | None:
@@ -53,7 +61,7 @@ def image_kind(image: bytes) -> str | None:
     ):
         if image.startswith(magic):
             return kind
-    return "ptx" if re.search(rb"^\s*\.version\s", image[:65536], re.MULTILINE) else None
+    return "ptx" if re.search(rb"^[ \t]*\.version\s", image[:65536], re.MULTILINE) else None
 
 
 def is_whole(image: bytes, kind: str) -> bool:
@@ -63,11 +71,14 @@ def is_whole(image: bytes, kind: str) -> bool:
             segments, sections, segment_size, segment_count, size, count = struct.unpack_from(
                 "<QQ6xHHHH", image, 0x20
             )
-            return bool(
-                max(sections + size * count, segments + segment_size * segment_count) <= len(image)
-            )
+            ends = [sections + size * count, segments + segment_size * segment_count]
+            ends += [at + length for its, at, length, _ in _sections(image) if its in _STORED]
+            if size != _SECTION.size or max(ends) > len(image):
+                return False
+            entry_symbols(image)  # it raises if a symbol leads nowhere
+            return True
         return kind != "fatbin" or sum(struct.unpack_from("<HQ", image, 6)) <= len(image)
-    except struct.error:
+    except (struct.error, IndexError, ValueError, OverflowError):
         return False
 
 

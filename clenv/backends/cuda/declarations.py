@@ -15,12 +15,17 @@ from clenv.backends.signature import Signature
 from clenv.building.directives import BRANCHING, OPENING, blank_comments
 
 _MOST_VARIANTS = 256
-_ATTRIBUTE = r"__\w+__\s*\((?:[^()]|\([^()]*\))*\)"
+_LONGEST_PARAMETERS = 8192
+_ATTRIBUTE = r"__\w++(?<=__)\s*+\((?:[^()]++|\([^()]*+\)){0,32}+\)"
 _KERNEL = re.compile(
-    rf"\b__global__\s+(?:(?:void|static|inline|__forceinline__)\s+|{_ATTRIBUTE}\s*)*+([A-Za-z_]\w*)\s*\("
+    rf"\b__global__\s++(?:(?:void|static|inline|__forceinline__)\s++|{_ATTRIBUTE}\s*+){{0,16}}+"
+    r"([A-Za-z_]\w*+)\s*+\("
 )
 _TYPE_WORDS = {"bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned"}
-_QUALIFIERS = re.compile(r"\b(const|volatile|struct|__restrict(__)?|__grid_constant__)\b")
+_QUALIFIERS = re.compile(
+    r"\b(const|volatile|struct|class|union|enum|__restrict(__)?|__grid_constant__)\b"
+)
+_BRACKETS = re.compile(r"[(){;]|\b__global__\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +41,10 @@ def find_declarations(texts: Iterable[str]) -> list[Declaration]:
     """Return every kernel that is declared in plain sight."""
     found = []
     for code in map(blank_comments, texts):
+        previous = 0
         for match in _KERNEL.finditer(code):
-            statement = max(code.rfind(mark, 0, match.start()) for mark in ";{}") + 1
+            statement = max(previous, *(code.rfind(m, previous, match.start()) for m in ";{}"))
+            previous = match.end()
             is_template = "template" in code[statement : match.start()]
             found.append(Declaration(match[1], is_template, _until_closed(code, match.end())))
     return found
@@ -67,10 +74,10 @@ def with_names(kernel: str, signature: Signature, declarations: Iterable[Declara
 
 def _until_closed(code: str, start: int) -> str:
     depth = 1
-    for match in re.compile(r"[(){;]").finditer(code, start):
+    for match in _BRACKETS.finditer(code, start, start + _LONGEST_PARAMETERS):
         depth += {"(": 1, ")": -1}.get(match[0], -depth)
         if depth == 0:
-            return code[start : match.start()]
+            return code[start : match.start()] if match[0] == ")" else ""
     return ""
 
 
@@ -91,17 +98,17 @@ def _variants(text: str) -> Iterator[str]:
 
 def _split(parameters: str) -> list[str]:
     parts, depth = [""], 0
-    for character in parameters:
-        depth += (character in "(<[") - (character in ")>]")
-        if character == "," and depth == 0:
+    for token in re.findall(r"<<|<=|->|[(<[)>\],]|[^-(<[)>\],]+|-", parameters):
+        depth += (token in "(<[") - (token in ")>]")
+        if token == "," and depth == 0:
             parts.append("")
         else:
-            parts[-1] += character
+            parts[-1] += token
     return [part for part in parts if part.strip() not in ("", "void")]
 
 
 def _name(parameter: str) -> tuple[str | None, bool]:
     """Return a parameter's name, if it has one, and whether it is visibly a pointer."""
-    plain = _QUALIFIERS.sub(" ", re.sub(r"=.*|\[[^\]]*\]", "", parameter, flags=re.DOTALL)).strip()
+    plain = _QUALIFIERS.sub(" ", re.sub(r"=.*|\[[^][]*+\]", "", parameter, flags=re.DOTALL)).strip()
     match = re.search(r"(?<=[\s*&>])[A-Za-z_]\w*$", plain)
     return (match[0] if match and match[0] not in _TYPE_WORDS else None), "*" in parameter
