@@ -22,12 +22,11 @@ from clenv.building.directives import (
     scan,
     unclosed_comment,
 )
-from clenv.building.reading import MAX_SOURCE_SIZE
+from clenv.building.reading import MAX_INCLUDE_DEPTH, MAX_SOURCE_SIZE
 from clenv.building.snapshot import Include, Snapshot
 from clenv.errors import BuildError
 
 DEFINES_NAME = "<defines>"
-MAX_INCLUDE_DEPTH = 200
 MAX_DIRECTIVES = 100_000
 
 

@@ -18,11 +18,12 @@ from clenv.config.values import Api
 MAX_SOURCE_SIZE = 64 << 20
 MAX_BINARY_SIZE = 2 << 30
 MAX_FILES = 10_000
+MAX_INCLUDE_DEPTH = 200
 INLINE_NAME = "<source>"
 
 # Published OpenCL kernels count on pyopencl's headers, such as pyopencl-complex.h.
 _PYOPENCL_HEADERS = files.PACKAGE_SCHEME + "pyopencl/cl"
-_HEADER = r'"[^"\n]+"|<[^>\n]+>'
+_HEADER = r'"[^"\n]++"|<[^<>\n]++>'
 _HAS_INCLUDE = re.compile(rf"__has_include\s*\(\s*({_HEADER})\s*\)")
 
 
@@ -83,36 +84,50 @@ class _Reader:
         self._own_folders: dict[str, str] = {}
         self._names: dict[Path, str] = {}
         self._unread: list[str] = []
+        self._size = 0
         self._macros: dict[str, set[str]] = {}
         self.header_macros: set[str] = set()
 
     def add_text(self, name: str, text: str) -> str:
         if name not in self._texts:
-            if len(self._texts) >= MAX_FILES:
-                raise ValueError(f"it includes over {MAX_FILES:,} files. Split the program")
-            self._texts[name] = files.decode(text.encode(errors="replace"))
-            self._unread.append(name)
+            self._add(name, text.encode(errors="replace"))
         return name
+
+    def _add(self, name: str, data: bytes) -> None:
+        self._size += len(data)
+        if len(self._texts) >= MAX_FILES or self._size > MAX_SOURCE_SIZE:
+            raise ValueError(
+                f"with {name}, it passes the limit of {MAX_FILES:,} files or "
+                f"{MAX_SOURCE_SIZE >> 20} MiB of source. Split the program"
+            )
+        self._texts[name] = files.decode(data)
+        if "\0" in self._texts[name]:
+            raise ValueError(f"{name} is not text. Compiled code goes under 'binary'")
+        self._unread.append(name)
 
     def add_file(self, anchored: str) -> str:
         path = files.locate(anchored).resolve()
         if path not in self._names:
             name = self._names[path] = files.display_name(anchored, self._folder)
             try:
-                text = files.decode(files.read_bytes(path, MAX_SOURCE_SIZE))
+                data = files.read_bytes(path, MAX_SOURCE_SIZE)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
-            if "\0" in text:
-                raise ValueError(f"{name} is not text. Compiled code goes under 'binary'")
             self._own_folders[name] = posixpath.dirname(anchored)
-            self.add_text(name, text)
+            self._add(name, data)
         return self._names[path]
 
     def follow_includes(self) -> dict[str, SourceFile]:
         directives: dict[str, list[Directive]] = {}
         includes: dict[str, dict[int, Include]] = {}
+        depth = 0
         while self._unread:
-            batch, self._unread = self._unread, []
+            batch, self._unread = dict.fromkeys(self._unread), []
+            if (depth := depth + 1) > MAX_INCLUDE_DEPTH:
+                raise ValueError(
+                    f"at {next(iter(batch))}, its headers nest over {MAX_INCLUDE_DEPTH} deep. "
+                    "Include the inner ones from further up"
+                )
             for name in batch:
                 directives[name] = scan(self._texts[name])
                 self._note_macros(directives[name])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import io
 import pkgutil
+import sys
 from typing import Annotated
 
 import typer
@@ -42,4 +44,7 @@ def _options(
 
 def main() -> None:
     """Run the command line."""
+    # On Windows a pipe has the locale's encoding, which lacks most characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="clenv")

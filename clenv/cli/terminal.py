@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -20,6 +23,8 @@ from rich.text import Text
 from clenv.errors import BuildError, ClenvError, ConfigError, SelectionError
 
 _PIPE_WIDTH = 200
+_INTERRUPTED = 130
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def console(stderr: bool = False) -> Console:
@@ -94,12 +99,29 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except ClenvError as error:
-            if arguments.get("as_json"):
-                print_json({"error": _error_data(error)})
             say(error, stderr=True)
+            if arguments.get("as_json"):
+                with suppress(OSError):
+                    print_json({"error": _error_data(error)})
             raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+        except KeyboardInterrupt:
+            say("Interrupted.", stderr=True)
+            raise typer.Exit(_INTERRUPTED) from None
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            _discard_output()
+            place = error.filename or "The output"
+            say(f"{place} cannot be written ({error.strerror}). Free some space.", stderr=True)
+            raise typer.Exit(1) from None
 
     return run
+
+
+def _discard_output() -> None:
+    """Stop Python from trying to write the rest as it exits, and failing again."""
+    with suppress(OSError, ValueError), Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _error_data(error: ClenvError) -> dict[str, Any]:

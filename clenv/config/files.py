@@ -44,13 +44,15 @@ def read_bytes(path: Path, limit: int) -> bytes:
     """Read a file of at most `limit` bytes. Raises ValueError with the reason it cannot."""
     try:
         with path.open("rb") as stream:
-            data = stream.read(limit + 1)
+            # A pipe or a device gives no size, so the read is bounded too.
+            size = os.fstat(stream.fileno()).st_size
+            data = stream.read(limit + 1) if size <= limit else b""
     except FileNotFoundError:
         raise ValueError("there is no such file. Check the path") from None
     except OSError as error:
         raise ValueError(f"cannot be read ({error.strerror}). Give a readable file") from None
-    if len(data) > limit:
-        raise ValueError(f"is over the limit of {limit >> 20} MiB. Is it the right file?")
+    if max(size, len(data)) > limit:
+        raise ValueError(f"is over the limit of {limit >> 20} MiB. Check that it is the right file")
     return data
 
 

@@ -38,7 +38,11 @@ _FLAGS = {
     **dict.fromkeys(("false", "no", "off", "n", "0"), False),
 }
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
-C_LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+# An escaped quote opens nothing, so a line with no closing quote is searched only once.
+C_LITERAL = "|".join(rf"(?<!\\){q}(?:\\.|[^{q}\\\n]++)*+{q}" for q in "\"'")
+_LONGEST_OPTION = 32_768
+_READS_FILES = ("-include", "--pre-include", "-imacros")
+_NAMES_FOLDER = ("-I", "--include-path", "-isystem", "-iquote", "-idirafter")
 
 
 def text_of(value: object) -> str:
@@ -200,7 +204,7 @@ def _define(value: object) -> str:
             raise ValueError('NULL is ambiguous. Write "NULL" for the C macro, or null for -DNAME')
     if re.search(r"[\n\r\0]", text) or text.rstrip().endswith(("\\", "??/")):
         raise ValueError("a define cannot hold a line break or end in a backslash. Use one line")
-    if "/*" in re.sub(rf"{C_LITERAL}|/\*.*?\*/|//.*", "", text):
+    if any(match[1] for match in re.finditer(rf"{C_LITERAL}|/\*.*?\*/|//.*|(/\*)", text)):
         raise ValueError("this define opens a comment that it does not close. Add */")
     return text
 
@@ -221,14 +225,21 @@ def _option(value: object) -> str:
     option = text_of(value).strip()
     if not option.isprintable():
         raise ValueError("an option cannot hold a line break or a tab. List options one by one")
+    if len(option) > _LONGEST_OPTION:
+        raise ValueError(f"this option is over {_LONGEST_OPTION:,} characters. Use 'defines'")
     try:
         words = shlex.split(option)
     except ValueError:
         raise ValueError(f"{option!r} has an unclosed quote. Close it") from None
-    if any(word.startswith(("-I", "--include-path")) for word in words):
+    if any(word.startswith(_NAMES_FOLDER) for word in words):
         raise ValueError(
             "a folder in 'options' would depend on the working directory. "
             "List it under 'include_dirs'"
+        )
+    if any(word.startswith(_READS_FILES) for word in words):
+        raise ValueError(
+            "the cache and the lock would not see changes to a file in 'options'. "
+            "List it first under 'sources'"
         )
     return option
 

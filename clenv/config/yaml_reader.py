@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,6 @@ from clenv.config.measuring import measure
 from clenv.config.tree import RESET, Budget, KeyPath, Node, Text
 from clenv.errors import ConfigError, Location, Problem
 
-_MOST_PARTS = 100
 _UNTAGGED = "?"
 _STANDARD = "tag:yaml.org,2002:"
 _TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
@@ -28,6 +26,21 @@ _EMPTY_LINES = re.compile(r"(?:[ \t]*+(?:#[^\0\n\x85\u2028\u2029]*+)?\n)++")
 
 
 class _Composer(yaml.SafeLoader):
+    """It keeps the limits too, for text that `measure` cannot read to its end."""
+
+    def __init__(self, text: str, file: str) -> None:
+        super().__init__(text)
+        self._file = file
+        self._budget = Budget()
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._budget.spend(0, Location(self._file, self.line + 1, self.column + 1))
+        return super().compose_node(parent, index)
+
+    def fetch_flow_collection_start(self, TokenClass: Any) -> None:
+        self._budget.spend(self.flow_level, Location(self._file, self.line + 1, self.column + 1), 0)
+        super().fetch_flow_collection_start(TokenClass)
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         return _UNTAGGED
 
@@ -85,7 +98,9 @@ class _Reader:
 
     def read(self) -> Node:
         try:
-            documents = list(itertools.islice(yaml.compose_all(self._text, _Composer), _MOST_PARTS))
+            composer, documents = _Composer(self._text, self._name), []
+            while composer.check_node():
+                documents.append(composer.get_node())
         except yaml.MarkedYAMLError as error:
             raise ConfigError(self._explain(error)) from None
         except yaml.reader.ReaderError as error:
@@ -96,10 +111,7 @@ class _Reader:
         except (RecursionError, ValueError, OverflowError):  # the last two: "\U" past Unicode
             message = "nests too deeply or has an impossible escape. Is it the right file?"
             raise ConfigError(Problem(message, Location(self._name))) from None
-        if len(documents) == _MOST_PARTS:
-            message = f"this is the file's {_MOST_PARTS}th document. Remove the '---' lines."
-            raise ConfigError(Problem(message, self._start(documents[-1])))
-        documents = [document for document in documents if document.value != ""]
+        documents = [document for document in documents if document and document.value != ""]
         if len(documents) > 1:
             message = "a second document starts here. Remove the '---' above, or use two files."
             raise ConfigError(Problem(message, self._start(documents[1])))
