@@ -17,7 +17,7 @@ from clenv.config.values import Api
 
 MAX_SOURCE_SIZE = 64 << 20
 MAX_BINARY_SIZE = 2 << 30
-MAX_FILES = 10_000
+MAX_FILES = 4_000
 MAX_INCLUDE_DEPTH = 200
 INLINE_NAME = "<source>"
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import yaml
 
-from clenv.config.tree import Budget
+from clenv.config.tree import RESET, Budget
 from clenv.errors import ConfigError, Location, Problem
 
 MAX_ALIASED_TEXT = 4 << 20
@@ -22,6 +22,8 @@ def measure(text: str, name: str, budget: Budget) -> None:
     anchors: dict[str | None, tuple[int, int]] = {}
     opened: list[tuple[str | None, int, int]] = []
     characters = 0
+    # The reader takes tabs and a comma after !reset, at which libyaml would stop.
+    text = text.replace("\t", " ").replace(RESET, "_" * len(RESET))
     with suppress(yaml.YAMLError, ValueError, OverflowError):
         for event in yaml.parse(text, loader):
             if isinstance(event, yaml.CollectionEndEvent):

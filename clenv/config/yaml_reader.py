@@ -33,6 +33,9 @@ class _Composer(yaml.SafeLoader):
         self._file = file
         self._budget = Budget()
 
+    def next_document(self) -> yaml.Node | None:
+        return self.get_node() if self.check_node() else None
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._budget.spend(0, Location(self._file, self.line + 1, self.column + 1))
         return super().compose_node(parent, index)
@@ -98,9 +101,7 @@ class _Reader:
 
     def read(self) -> Node:
         try:
-            composer, documents = _Composer(self._text, self._name), []
-            while composer.check_node():
-                documents.append(composer.get_node())
+            documents = list(iter(_Composer(self._text, self._name).next_document, None))
         except yaml.MarkedYAMLError as error:
             raise ConfigError(self._explain(error)) from None
         except yaml.reader.ReaderError as error:
@@ -111,7 +112,7 @@ class _Reader:
         except (RecursionError, ValueError, OverflowError):  # the last two: "\U" past Unicode
             message = "nests too deeply or has an impossible escape. Is it the right file?"
             raise ConfigError(Problem(message, Location(self._name))) from None
-        documents = [document for document in documents if document and document.value != ""]
+        documents = [document for document in documents if document.value != ""]
         if len(documents) > 1:
             message = "a second document starts here. Remove the '---' above, or use two files."
             raise ConfigError(Problem(message, self._start(documents[1])))

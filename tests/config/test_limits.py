@@ -4,7 +4,7 @@ import pytest
 
 from clenv import BuildError, ConfigError, EnvBuilder
 from clenv.building.flatten import flatten
-from clenv.building.reading import MAX_INCLUDE_DEPTH, MAX_SOURCE_SIZE
+from clenv.building.reading import MAX_FILES, MAX_INCLUDE_DEPTH, MAX_SOURCE_SIZE
 from clenv.config.layers import MAX_FILE_SIZE, MAX_LAYERS
 from clenv.config.loader import load_file
 from clenv.config.tree import MAX_DEPTH, MAX_NODES
@@ -36,12 +36,13 @@ def test_nesting(write, opening, closing):
 
 def test_values_are_counted_before_the_text_is_parsed(write, monkeypatch):
     monkeypatch.delattr("clenv.config.yaml_reader._Composer")
-    assert "over 50,000 keys and values" in refusal(write("env.yaml", f"[{'x,' * MAX_NODES}]"))
+    text = "a: {b: !reset}\n\t\nc: [" + "x," * MAX_NODES + "]"
+    assert "over 50,000 keys and values" in refusal(write("env.yaml", text))
 
 
 def test_values_are_counted_in_text_that_only_clenvs_reader_takes(write, monkeypatch):
     monkeypatch.setattr("clenv.config.tree.MAX_NODES", 100)
-    text = "a: 1\n\t\nb: [" + "x," * 100 + "} never reached"
+    text = r'a: "\ud83d\ude00"' + "\nb: [" + "x," * 100 + "} never reached"
     assert "keys and values" in refusal(write("env.yaml", text))
 
 
@@ -89,6 +90,18 @@ def test_headers_that_multiply(leaf, message):
     headers = {str(n): f'#include "{n + 1}"\n' * 2 for n in range(40)}
     with pytest.raises(BuildError, match=message):
         flatten(snapshot("opencl", source='#include "0"', headers={**headers, "40": leaf}))
+
+
+def test_the_number_of_files():
+    def program(files):
+        headers = {str(n): "" for n in range(1, files)}
+        return snapshot(
+            "cuda", source="".join(f"#include <{n}>\n" for n in headers), headers=headers
+        )
+
+    assert len(program(MAX_FILES).files) == MAX_FILES
+    with pytest.raises(ConfigError, match="limit of 4,000 files"):
+        program(MAX_FILES + 1)
 
 
 def test_the_size_of_sources_alone_and_together(write, monkeypatch):

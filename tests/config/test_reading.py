@@ -80,6 +80,21 @@ def test_a_define_keeps_its_text(load, typed, meant):
     assert load(CLEAN + f"    defines:\n      V: {typed}\n").programs["p"].defines == {"V": meant}
 
 
+@pytest.mark.parametrize("typed", ["12.10", "010", "1e-5", "1:0", "off"])
+def test_a_version_keeps_its_text(load, typed):
+    document = load(
+        f"platforms: {{p: {{version: {typed}}}}}\n"
+        f"devices: {{d: {{where: {{driver_version: {typed}}}}}}}"
+    )
+    assert document.platforms["p"].version == typed
+    assert document.devices["d"][0].where == {"driver_version": (typed,)}
+
+
+@pytest.mark.parametrize("typed", ["4GB", "4 gb", "4000MB", "4e9", "4.0 GB"])
+def test_a_size_is_read_with_or_without_a_space(load, typed):
+    assert load(f"devices: {{d: {{min_memory: {typed}}}}}").devices["d"][0].min_memory == 4 * 10**9
+
+
 def test_names_keep_their_text(load):
     document = load("queues: {ON: , 1: , null: , 010: }\nhandles: {h: {queues: [ON, 010]}}")
     assert list(document.queues) == ["ON", "1", "null", "010"]
