@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import difflib
 import json
 import re
@@ -135,7 +136,10 @@ class StateError(ClenvError):
 def suggest(word: str, known: Iterable[str], what: str) -> str:
     """Return a sentence that offers the nearest of `known`, or else lists them as `what`."""
     by_folded = {name.casefold(): name for name in known}
-    near = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7)
+    # Comparing is slow, so among very many only the alphabetical neighbours are tried.
+    ordered = sorted(by_folded)
+    start = max(0, min(bisect.bisect(ordered, word.casefold()) - 50, len(ordered) - 100))
+    near = difflib.get_close_matches(word.casefold(), ordered[start : start + 100], 1, 0.7)
     if near:
         return f"Did you mean {by_folded[near[0]]!r}?"
     if not by_folded:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from clenv.config import cuda, models, programs, selectors
+from clenv.config.descriptions import descriptions
 from clenv.planning.facts import DeviceFacts, kind_of
 
 NOTICE = "<!-- Written by docs/generate.py from the models. Edit their docstrings. -->"
@@ -107,7 +108,9 @@ def section(model: type[BaseModel]) -> Iterator[str]:
     yield "\n| Key | Value | Default | Meaning |\n|---|---|---|---|"
     for name, field in model.model_fields.items():
         if not (base and name in base.model_fields):
-            yield row(f"`{name}`", form(field.annotation), default(field), field.description)
+            yield row(
+                f"`{name}`", form(field.annotation), default(field), descriptions(model)[name]
+            )
     yield ""
 
 
@@ -115,8 +118,8 @@ def pages() -> dict[str, str]:
     """Return each page's text, by its file's name."""
     keys = [NOTICE, KEYS, *(line for model in TITLES for line in section(model))]
     facts = [NOTICE, FACTS, "| Fact | Type | Meaning |\n|---|---|---|"]
-    for name, field in DeviceFacts.model_fields.items():
-        facts.append(row(f"`{name}`", KINDS[kind_of(name)], field.description))
+    for name in DeviceFacts.model_fields:
+        facts.append(row(f"`{name}`", KINDS[kind_of(name)], descriptions(DeviceFacts)[name]))
     return {"keys.md": "\n".join(keys), "facts.md": "\n".join(facts) + "\n"}
 
 

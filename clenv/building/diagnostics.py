@@ -7,7 +7,7 @@ from functools import cache
 
 from clenv.building.directives import marker_name
 from clenv.building.flatten import DEFINES_NAME, Flat, define_lines
-from clenv.building.snapshot import Snapshot
+from clenv.building.snapshot import COMPUTED_HEADER, Snapshot
 from clenv.errors import BuildError, Location
 
 _SHOWN_ERRORS = 10
@@ -15,6 +15,7 @@ _SHOWN_LINES = 30
 _POSITION = re.compile(
     r"^((?:fatal )?error: |warning: )?(.+?):(\d{1,10}):(\d{1,10}):", re.MULTILINE
 )
+_SPELLING = r"(?: <Spelling=.{1,300}?:\d+>)?"  # PoCL adds where a macro was defined
 _ERROR = re.compile(r"\berror\b", re.IGNORECASE)
 
 
@@ -42,7 +43,7 @@ def build_error(snapshot: Snapshot, target: str, log: str) -> BuildError:
     """Summarise a failed build for `target`: each error with the line that caused it."""
     texts = _texts(snapshot)
     names = "|".join(map(re.escape, texts))
-    position = re.compile(rf"(?:^|(?<=: ))({names}):(\d{{1,10}})(?::(\d{{1,10}}))?: ?")
+    position = re.compile(rf"(?:^|(?<=: ))({names}):(\d{{1,10}})(?::(\d{{1,10}}))?{_SPELLING}: ?")
     lines_of = cache(lambda name: texts[name].split("\n"))
     errors = []
     for line in dict.fromkeys(log.splitlines()):
@@ -58,6 +59,8 @@ def build_error(snapshot: Snapshot, target: str, log: str) -> BuildError:
     lines = [f"program {snapshot.name!r} failed to build for {target}", *entries[:limit]]
     if len(entries) > limit:
         lines.append(f"... and {len(entries) - limit} more in the error's `log`.")
-    if re.search(r"file not found|(cannot|could not) open source file", log):
+    if COMPUTED_HEADER in log:
+        lines.append("Name the header in quotes, or through a macro under `defines`: H: '\"a.h\"'.")
+    elif re.search(r"file not found|(cannot|could not) open source file", log):
         lines.append("Add the header's folder to 'include_dirs', or its text to 'headers'.")
     return BuildError("\n".join(lines), log)

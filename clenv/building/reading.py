@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from clenv.building.directives import Directive, scan
-from clenv.building.snapshot import Include, Snapshot, SourceFile
+from clenv.building.snapshot import COMPUTED_HEADER, Include, Snapshot, SourceFile
 from clenv.config import files
 from clenv.config.programs import CudaLinked, Linked, Unit
 from clenv.config.values import Api
@@ -135,9 +135,9 @@ class _Reader:
             for name, found in directives.items():
                 known = includes.setdefault(name, {})
                 for directive in found:
-                    if name in batch or (
-                        directive.rest in self._macros and directive.start not in known
-                    ):
+                    earlier = known.get(directive.start)
+                    waiting = earlier is not None and earlier.header == COMPUTED_HEADER
+                    if name in batch or (waiting and directive.rest in self._macros):
                         known.update((i.start, i) for i in self._includes(name, directive))
         return {
             name: SourceFile(text, tuple(include for _, include in sorted(includes[name].items())))
@@ -156,6 +156,8 @@ class _Reader:
                 yield Include(
                     directive.start, directive.end, header[1:-1], self._find(header, name)
                 )
+            else:  # the compiler must not reach a file that the snapshot and its hash lack
+                yield Include(directive.start, directive.end, COMPUTED_HEADER, None)
         elif directive.word in ("if", "elif"):
             for match in _HAS_INCLUDE.finditer(self._texts[name], directive.start, directive.end):
                 if target := self._find(match[1], name):

@@ -10,6 +10,9 @@ from typing import Any
 
 from clenv.config.values import Api
 
+# Stands for the header of an #include that only a preprocessor could work out.
+COMPUTED_HEADER = "computed by macros"
+
 
 @dataclass(frozen=True, slots=True)
 class Include:

@@ -20,7 +20,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from clenv.errors import BuildError, ClenvError, ConfigError, SelectionError
+from clenv.errors import BuildError, ClenvError, ConfigError, LockError, SelectionError
 
 _PIPE_WIDTH = 200
 _INTERRUPTED = 130
@@ -130,6 +130,8 @@ def _error_data(error: ClenvError) -> dict[str, Any]:
         data["problems"] = [dataclasses.asdict(problem) for problem in error.problems]
     elif isinstance(error, SelectionError):
         data["rejections"] = [dataclasses.asdict(rejection) for rejection in error.rejections]
+    elif isinstance(error, LockError):
+        data["differences"] = [dataclasses.asdict(one) for one in error.differences]
     elif isinstance(error, BuildError):
         data["log"] = error.log
     return data

@@ -10,9 +10,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 class Model(BaseModel):
     """Frozen and closed to unknown keys. A key with no value counts as left out."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     _meaningful_nulls: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")

@@ -46,7 +46,9 @@ def read_bytes(path: Path, limit: int) -> bytes:
         with path.open("rb") as stream:
             # A pipe or a device gives no size, so the read is bounded too.
             size = os.fstat(stream.fileno()).st_size
-            data = stream.read(limit + 1) if size <= limit else b""
+            data = stream.read(size + 1) if size <= limit else b""
+            if len(data) > size:
+                data += stream.read(limit + 1 - len(data))
     except FileNotFoundError:
         raise ValueError("there is no such file. Check the path") from None
     except OSError as error:

@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 
 from clenv.config import forms
 from clenv.config.base import Model
+from clenv.config.descriptions import descriptions
 from clenv.config.forms import SCALAR, Schema, either
 from clenv.config.tree import RESET
 from clenv.config.values import Flag
@@ -79,9 +80,10 @@ class _Writer:
         return schema | ({"required": required} if required and not self._layered else {})
 
     def _key(self, model: type[BaseModel], key: str, field: FieldInfo) -> Schema:
-        if not field.description:
+        name = next(name for name, one in model.model_fields.items() if one is field)
+        if not (description := descriptions(model).get(name)):
             raise TypeError(f"{model.__name__}.{key} has no description. Give it a docstring.")
-        schema = {"description": field.description, **self._entry(field.annotation, field.metadata)}
+        schema = {"description": description, **self._entry(field.annotation, field.metadata)}
         if isinstance(field.default, str | int):
             schema["default"] = field.default
         return schema

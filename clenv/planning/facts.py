@@ -12,7 +12,7 @@ from clenv.errors import DriverError
 from clenv.planning.fact_values import Kind, read_fact
 
 POWERED_DOWN = 0xFFFFFFFF
-RECORD = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+RECORD = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 Names = tuple[str, ...]
 

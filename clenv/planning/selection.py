@@ -155,9 +155,7 @@ class _Selection:
             matches = [found for found in candidates if not self._lost[entry.name, index, found]]
             matches.sort(key=lambda found: preference(alternative.platform, found))
             for found in self._picked(entry, index, matches):
-                adopted = entry.name in self._wishes.pinned
-                # An application's own devices are distinct if it says so, as sub-devices are.
-                claim = found if adopted else self._identity[found]
+                claim = self._claim(found, adopted=entry.name in self._wishes.pinned)
                 home = (found.platform_position, alternative.platform_index)
                 units = selector.partition.units if selector.partition else 0
                 options.append(
@@ -166,6 +164,14 @@ class _Selection:
             if entry.name in self.ranked_matches:
                 break  # a rank past the last match is an error, not a reason to try the next
         return options
+
+    def _claim(self, found: Found, adopted: bool) -> Hashable:
+        if not adopted:
+            return self._identity[found]
+        twin = self._wishes.twins.get((found.platform_position, found.position))
+        listed = (d for d in self._devices if (d.platform_position, d.position) == twin)
+        # One that the drivers do not list is a sub-device, which stands for itself.
+        return next((self._identity[device] for device in listed), found)
 
     def _picked(self, entry: DeviceEntry, index: int, matches: list[Found]) -> list[Found]:
         selector = entry.alternatives[index].selector

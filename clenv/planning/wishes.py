@@ -31,6 +31,8 @@ class Wishes:
     pinned: Mapping[str, frozenset[tuple[int, int]]] = field(default_factory=dict)
     """For the devices of adopted contexts, the (platform, device) positions they may take.
     No other entry may take a device of those platforms."""
+    twins: Mapping[tuple[int, int], tuple[int, int]] = field(default_factory=dict)
+    """For an adopted device that the drivers list too, its position there."""
     no_file: bool = False
     """The config is the default for want of a file, so PYOPENCL_CTX has a say."""
 

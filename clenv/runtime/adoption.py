@@ -13,6 +13,7 @@ from clenv.config.layout import Layout, QueueEntry
 from clenv.config.loader import Config
 from clenv.config.models import Queue
 from clenv.errors import ConfigError
+from clenv.planning.wishes import Wishes
 
 
 def describe(context: Any, queues: Any) -> Adopted:
@@ -70,10 +71,10 @@ def fitted(config: Config, index: int, adopted: Adopted) -> Config:
 
 
 def joined(
-    machine: Machine, layout: Layout, adopted: Mapping[int, Adopted]
-) -> tuple[Machine, dict[str, frozenset[tuple[int, int]]]]:
+    machine: Machine, layout: Layout, adopted: Mapping[int, Adopted], wishes: Wishes
+) -> tuple[Machine, Wishes]:
     """Add each adopted context as a platform, and say which of its devices each entry may take."""
-    platforms, pinned = list(machine.platforms), {}
+    platforms, pinned, twins = list(machine.platforms), {}, {}
     for index, own in adopted.items():
         entry = layout.contexts[index]
         fixed = dict(zip((queue.device for queue in entry.queues), own.queue_devices, strict=False))
@@ -82,8 +83,13 @@ def joined(
             if len(entry.devices) == len(own.platform.devices) and not fixed:
                 places = [device]  # keep the application's order
             pinned[name] = frozenset((len(platforms), place) for place in places)
+        for place, native in enumerate(own.platform.devices):
+            for position, listed in enumerate(machine.platforms):
+                if listed.facts.api == own.platform.facts.api and native in listed.devices:
+                    twins[len(platforms), place] = (position, listed.devices.index(native))
         platforms.append(own.platform)
     inventory = machine.inventory.model_copy(
         update={"platforms": tuple(p.facts for p in platforms)}
     )
-    return replace(machine, inventory=inventory, platforms=tuple(platforms)), pinned
+    whole = replace(machine, inventory=inventory, platforms=tuple(platforms))
+    return whole, replace(wishes, pinned=pinned, twins=twins)

@@ -6,7 +6,6 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from clenv.backends.ambient import ambient_variables
@@ -34,8 +33,8 @@ ProgramKey = int | RuntimeProgram
 
 def select(recipe: Recipe, wishes: Wishes, adopted: Mapping[int, Adopted]) -> tuple[Machine, Plan]:
     """Choose devices among this machine's and the adopted ones."""
-    machine, pinned = joined(survey(recipe.config), recipe.config.layout, adopted)
-    return machine, choose(recipe.config, machine, replace(wishes, pinned=pinned))
+    machine, wishes = joined(survey(recipe.config), recipe.config.layout, adopted, wishes)
+    return machine, choose(recipe.config, machine, wishes)
 
 
 class Resources:

@@ -138,6 +138,17 @@ def test_the_working_directory_is_not_searched(lab, write, monkeypatch):
         lab({"a.k": '#include "stray.h"'})
 
 
+def test_a_header_that_macros_compute_never_bypasses_the_snapshot(lab, write):
+    source = f"#define S(x) #x\n#include S({write('h.h', '').as_posix()})"
+    with pytest.raises(BuildError, match="Name the header in quotes"):
+        lab({"a.k": source})
+
+
+def test_an_error_inside_a_define_points_at_its_use(lab):
+    with pytest.raises(BuildError, match=r"a.c[lu]:2(:\d+)?: error: [a-z]"):
+        lab({"a.k": "KERNEL f(GLOBAL float *o) {\n*o = V; }"}, defines={"V": "5f"})
+
+
 def test_warnings_are_kept_in_the_log(lab, target):
     info = lab({"a.k": "\n#warning mind the gap\nKERNEL f(GLOBAL float *o) { *o = 1; }"})
     assert values(info) == [1]

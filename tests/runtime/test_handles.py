@@ -168,3 +168,12 @@ def test_load_looks_at_the_variable_then_upwards_then_nowhere(write, monkeypatch
     monkeypatch.setenv("CLENV_FILE", "absent.yaml")
     with pytest.raises(ConfigError, match="CLENV_FILE"):
         handles()
+
+
+def test_an_adopted_device_is_not_taken_again(env):
+    info = env.info()
+    platform = {"name": info.platform.name, "version": info.platform.version}
+    builder = EnvBuilder.from_dict({"platforms": {"p": platform}, "devices": {"a": {}, "b": {}}})
+    for own in (info.with_queue(0), info.with_queue(1)):
+        with builder.adopt("b", own.context, [own.queue]).build() as both:
+            assert both.info_at(context="b").device == own.device != both.info().device

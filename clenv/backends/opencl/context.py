@@ -108,9 +108,18 @@ class OpenCLContext:
 
     def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         action = f"allocate {dtype} of shape {shape}"
-        self._check_size(queue, math.prod(shape) * dtype.itemsize, action)
+        size = math.prod(shape) * dtype.itemsize
+        self._check_size(queue, size, action)
         with driver(action):
-            return Array(self.queues[queue], shape, dtype)
+            return Array(self.queues[queue], shape, dtype, data=self._reserved(queue, size))
+
+    def _reserved(self, queue: int, size: int) -> cl.Buffer | None:
+        # PoCL 3 allocates on first use, and crashes the process if there is no memory then.
+        facts = self._facts[self._entry.queues[queue].device]
+        if size and facts.type == "cpu" and facts.platform == "Portable Computing Language":
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+            return cl.Buffer(self.native, flags, size)
+        return None
 
     def pinned(self, queue: int, size: int) -> Any:
         action = f"allocate {size} bytes of pinned memory"

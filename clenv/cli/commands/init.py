@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from clenv.building.atomic import write_atomically
 from clenv.cli.starter import FILES
 from clenv.cli.terminal import say
 from clenv.config.loader import DEFAULT_FILE
@@ -30,7 +31,7 @@ def init(
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
         for path, text in paths.items():
-            path.write_text(text, encoding="utf-8")
+            write_atomically(path, text.encode())
             say(f"Wrote {path}")
     except OSError as error:
         raise ConfigError(
