@@ -161,7 +161,7 @@ def cuda(root: str, sections: dict, rounds: int) -> None:
     if not all(map(importlib.util.find_spec, ("cupy", "cuda.core"))):
         print("  not run: the peers CuPy and cuda.core are not installed")
         return
-    lab = Lab(root, sections, 16, 60)
+    lab = Lab(root, sections, 16, 14)
     times = lab.compare(("clenv", "CuPy", "cuda.core"), False, rounds)
     for peer in ("CuPy", "cuda.core"):
         report(f"16 programs, cold, {os.cpu_count()} cores", times, "clenv", peer, "s", 0.25)

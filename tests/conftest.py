@@ -1,7 +1,8 @@
 import os
 
 # Two PoCL devices, so that contexts over several devices run on any machine.
-os.environ.setdefault("POCL_DEVICES", "pthread basic")
+# Not its "basic" device, which can deadlock in PoCL 3 when threads share a queue.
+os.environ.setdefault("POCL_DEVICES", "pthread pthread")
 for _name in (
     "CLENV_FILE",
     "CLENV_DEVICE",

@@ -1,6 +1,6 @@
 """clenv does without what only Linux or POSIX has."""
 
-from tests.support import ROOT, need, python
+from tests.support import need, python
 
 WITHOUT_POSIX = """
 import os, signal, sys
@@ -26,7 +26,7 @@ for words in ("init", "check", "build", "lock", "pack", "check clenv.clenv", "ca
 
 def test_a_first_session_needs_nothing_that_windows_lacks(tmp_path):
     need("opencl")
-    variables = {"PYTHONPATH": ROOT, "CLENV_DEVICE": "opencl"}
+    variables = {"CLENV_DEVICE": "opencl"}
     assert "clenv.clenv builds on this machine" in python(
         WITHOUT_POSIX, cwd=tmp_path, env=variables
     )

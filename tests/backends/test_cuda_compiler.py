@@ -122,6 +122,16 @@ def test_the_working_directory_is_not_searched(write):
         compiled(None, sources="lab/a.cu")
 
 
+@pytest.mark.parametrize("guard", ["", "#pragma once\n"])
+def test_headers_that_multiply_are_refused_unless_guarded(guard):
+    headers = {f"h{n}": guard + f'#include "h{n + 1}"\n' * 2 for n in range(40)} | {"h40": ""}
+    if guard:
+        assert compiled('#include "h0"', headers=headers).kernels == {}
+    else:
+        with pytest.raises(BuildError, match="include guards"):
+            compiled('#include "h0"', headers=headers)
+
+
 def test_a_virtual_architecture_is_refused():
     with pytest.raises(BuildError, match="gave no cubin"):
         compiled("__global__ void f() {}", options=["-arch=compute_90"])

@@ -49,11 +49,13 @@ def comparable(value):
 
 def test_facts_agree_with_clinfo(opencl):
     facts = opencl.facts
+    # PoCL gives each further device of one name the next vendor id.
     theirs = next(
         device
         for device in clinfo_devices()
         if (device["CL_DEVICE_NAME"].strip(), device["CL_DRIVER_VERSION"])
         == (facts.name, facts.driver_version)
+        and device["CL_DEVICE_VENDOR_ID"] == facts.vendor_id
     )
     compared = {
         name: (comparable(value), comparable(theirs[f"CL_DEVICE_{name.upper()}"]))

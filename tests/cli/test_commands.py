@@ -103,7 +103,14 @@ def test_requiring_a_missing_backend_fails_the_test_run(pytestconfig):
         "CUDA_VISIBLE_DEVICES": "",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1,
     }
-    command = sys.executable, "-m", "pytest", "tests/backends/test_geometry.py"
+    command = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-p",
+        "pytest_timeout",
+        "tests/backends/test_geometry.py",
+    )
     result = run(*command, cwd=pytestconfig.rootpath, env=hidden)
     assert result.returncode != 0
     assert "this machine lacks cuda" in result.stderr

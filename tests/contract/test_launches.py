@@ -134,9 +134,9 @@ def test_one_queue_waits_for_another(info):
 
 
 @pytest.mark.parametrize("share", ["handle", "kernel"])
-def test_eight_threads_get_right_results(info, share):
-    if info.facts.platform == "Oclgrind":
-        pytest.skip("Oclgrind 21.10 is not thread-safe")
+def test_eight_threads_get_right_results(info, target, share):
+    if target.runs_in_caller:
+        pytest.skip("Oclgrind 21.10 and PoCL's basic device are not thread-safe")
     shared = info.kernel("add")
 
     def work(number):

@@ -7,7 +7,7 @@ import pytest
 
 from clenv.building import cache
 from tests.building.caching import answer, folder  # noqa: F401
-from tests.support import ROOT, portable, python, run
+from tests.support import portable, python, run
 
 PROGRAMS = {
     name: portable(f"KERNEL answer(GLOBAL int *out) {{ *out = {value}; }}")
@@ -65,13 +65,13 @@ out = info.empty(1, "i4")
 info.kernel("answer")(out, size=1)
 print(info.to_host(out)[0])
 """
-    assert python(INTERRUPT + code, target.api, env={"PYTHONPATH": ROOT}) == "[True] 1\n42\n"
+    assert python(INTERRUPT + code, target.api) == "[True] 1\n42\n"
 
 
 @pytest.mark.parametrize("words", [["check"], ["build"], ["pack", "--binaries"]], ids=" ".join)
 def test_the_command_stops_with_no_traceback_and_leaves_files_whole(target, config, words):
     code = INTERRUPT + "from clenv.cli import main; main()"
-    result = run(sys.executable, "-c", code, target.api, *words, config, env={"PYTHONPATH": ROOT})
+    result = run(sys.executable, "-c", code, target.api, *words, config)
     assert (result.returncode, result.stderr) == (130, "Interrupted.\n")
     assert [path.name for path in config.parent.iterdir() if path.is_file()] == ["env.yaml"]
     assert all(cache.read(path) for path in cache.folder().glob("*"))

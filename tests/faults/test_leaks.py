@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, portable, python
+from tests.support import portable, python
 
 ROUNDS = int(os.environ.get("CLENV_TEST_ROUNDS", 40))
 PROGRAMS = {"p": portable("KERNEL add(GLOBAL float *x) { x[ID(0)] += 1; }")}
@@ -47,7 +47,7 @@ from clenv.runtime.ahead import build_here
 def use():
     with builder.build() as env:
         info = env.info()
-        data = info.to_device(np.zeros(1 << 18, "f4"))
+        data = info.to_device(np.zeros(1 << 20, "f4"))
         info.kernel("add")(data, size=1)
         assert info.to_host(data)[0] == 1
         is_freed = watch(data)
@@ -85,11 +85,11 @@ print((usage() - before).tolist())
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_rounds_of_build_and_close_leak_nothing(target):
     config = json.dumps({**target.sections, "programs": PROGRAMS})
-    options = {"env": {"PYTHONPATH": ROOT}, "timeout": 300 + ROUNDS}
+    options = {"timeout": 300 + ROUNDS}
     resident, objects, files = json.loads(
         python(WATCH[target.api] + CODE, config, ROUNDS, **options)
     )
     print(f"{ROUNDS} rounds added {resident} bytes, {objects} objects and {files} files")
     assert objects < ROUNDS / 2
     assert files <= 0
-    assert resident < (16 << 20) + ROUNDS * 4096  # a round's array alone is 1 MiB
+    assert resident < (16 << 20) + ROUNDS * 4096  # a round's array alone is 4 MiB

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.reproducing.lab import clenv, drift, edit, machine, make_lab
-from tests.support import ROOT, need, run
+from tests.support import need, run
 
 pytest.importorskip("resource")
 
@@ -36,7 +36,7 @@ WRITERS = {
 
 def command(fault, *words, **options):
     code = f"from clenv.cli import main\n{fault}\nmain()"
-    return run(sys.executable, "-B", "-c", code, *words, env={"PYTHONPATH": ROOT}, **options)
+    return run(sys.executable, "-B", "-c", code, *words, **options)
 
 
 def files(folder):

@@ -65,6 +65,8 @@ def devices(client, info):
 
 
 def test_a_thousand_tasks_open_the_environment_once_in_each_worker(target, client):
+    if target.runs_in_caller:
+        pytest.skip("a worker has two threads, and this driver is not thread-safe")
     env = target.builder(programs=PROGRAMS).build(lazy=True)
     check(client.gather(client.map(scale, range(1000), info=env.info())))
     assert list(client.run(tasks.opened).values()) == [[True], [True]]

@@ -11,6 +11,7 @@ from clenv.backends.cuda.signatures import PRELUDE, TAG, read_tag, stand_ins, ta
 from clenv.backends.signature import Signature
 from clenv.building.diagnostics import build_error
 from clenv.building.directives import line_marker
+from clenv.building.expansion import check_expansion
 from clenv.building.flatten import DEFINES_NAME, answer_has_include, define_lines
 from clenv.building.snapshot import Snapshot
 from clenv.errors import BuildError, suggest
@@ -28,6 +29,7 @@ class Compilation:
     """One unit of source. After `run`, it can tell the signatures of its kernels."""
 
     def __init__(self, snapshot: Snapshot, options: Sequence[str], target: str) -> None:
+        check_expansion(snapshot)
         self._snapshot = snapshot
         self._target = target
         self._headers, self._text = _translation_unit(snapshot)

@@ -31,8 +31,10 @@ def wait_for_calls_in_flight() -> None:
 
 def _calls() -> set[FrameType]:
     calls = set()
-    for thread, top in sys._current_frames().items():
-        frame = None if thread == threading.get_ident() else top
+    tops = sys._current_frames()
+    del tops[threading.get_ident()]  # holding this frame would tie up every caller's locals
+    for top in tops.values():
+        frame: FrameType | None = top
         while frame is not None:
             copying = frame.f_code.co_qualname == "CudaContext.copy"
             if copying or frame.f_globals.get("__name__") in _MODULES:
