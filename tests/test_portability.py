@@ -24,7 +24,7 @@ for words in ("init", "check", "build", "lock", "pack", "check clenv.clenv", "ca
 """
 
 
-def test_a_first_session_needs_nothing_that_windows_lacks(tmp_path):
+def test_a_first_use_needs_nothing_that_windows_lacks(tmp_path):
     need("opencl")
     variables = {"CLENV_DEVICE": "opencl"}
     assert "clenv.clenv builds on this machine" in python(

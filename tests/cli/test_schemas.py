@@ -10,7 +10,7 @@ from clenv import ConfigError
 from clenv.cli.schemas import FORMATS
 from clenv.config.dumping import dump_config
 from clenv.config.loader import load_file
-from tests.support import ROOT
+from tests.support import ROOT, need
 
 
 class Editor(yaml.SafeLoader):
@@ -57,6 +57,8 @@ def test_the_command_defaults_to_the_config_and_suggests_names(clenv):
     ids=lambda p: p.name,
 )
 def test_a_shipped_config_and_its_dump_fit_the_schema(path):
+    if "pkg://silx" in path.read_text():
+        need("published")
     assert mistakes("config", yaml.load(path.read_bytes(), Editor)) == []
     assert mistakes("config", dump_config(load_file(path))) == []
 

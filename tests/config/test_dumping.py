@@ -18,7 +18,7 @@ queues:
   alpha: {}
 programs:
   p:
-    sources: [../shared/a.cl]
+    sources: [../common/a.cl]
     include_dirs: [., ./~inc]
     options: [-w]
     defines: {Z: 1.10, ON: true, WORD: "true", EMPTY: "", TEXT: "$${HOME} $$${HOME}"}
@@ -32,7 +32,7 @@ handles:
 
 @pytest.fixture
 def load(write):
-    write("tree/shared/a.cl", "kernel void f(int x) {}")
+    write("tree/common/a.cl", "kernel void f(int x) {}")
     write("tree/lab/~inc/b.h", "")
     return lambda text=LAB: load_file(write("tree/lab/env.yaml", text))
 
@@ -41,7 +41,7 @@ def test_a_dump_is_portable_data(load):
     data = dump_config(load())
     program = data["programs"]["p"]
     assert list(data["queues"]) == ["zeta", "alpha"]
-    assert (program["sources"], program["include_dirs"]) == (["../shared/a.cl"], [".", "./~inc"])
+    assert (program["sources"], program["include_dirs"]) == (["../common/a.cl"], [".", "./~inc"])
     assert list(program["defines"].values()) == ["1.10", "1", "true", "", "$${HOME} $$${HOME}"]
     assert program["headers"] == {"h.h": "${HOME}"}
 
@@ -69,7 +69,7 @@ def test_a_dump_loads_back_as_data_and_as_a_file(load, text):
         ("4 KiB", "4096"),
         ("profiling: true", "profiling: '${CLENV_UNSET:-yes}'"),
         ("alpha: {}", "alpha: {profiling: no, cuda: {priority: normal}}"),
-        ("[../shared/a.cl]", "..\\lab\\..\\shared\\a.cl"),
+        ("[../common/a.cl]", "..\\lab\\..\\common\\a.cl"),
         ("ON: true", "ON: 1"),
         ("target: 90", "target: sm_90"),
     ],
