@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from clenv import SelectionError
+from clenv import ConfigError, SelectionError
 from clenv.config.loader import load_dict
 from clenv.planning.inventory import Inventory
 from clenv.planning.selection import resolve
@@ -91,3 +91,56 @@ def test_too_many_entries_are_refused_without_trying_every_order():
     cards = {**CUDA, "devices": [card(n) for n in range(30)]}
     with pytest.raises(SelectionError, match="fits 'd30'"):
         plan(yaml.safe_dump({"devices": {f"d{n}": {} for n in range(31)}}, sort_keys=False), cards)
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [({"available": False}, "not available"), ({"vendor_id": 0xFFFFFFFF}, "powered down")],
+)
+def test_an_unusable_device_is_listed_and_never_chosen(fault, reason):
+    broken = {**NVIDIA, "devices": [card(1, **fault)]}
+    assert chosen("", broken, CPU) == ["Xeon(R) Gold"]
+    with pytest.raises(SelectionError, match=f"RTX 1.*{reason}"):
+        plan("devices: {d: {type: gpu}}", broken, CPU)
+
+
+def test_a_device_with_no_compiler_takes_only_binaries():
+    fpga = {**NVIDIA, "devices": [card(1, compiler_available=False)]}
+    assert chosen("programs: {p: {opencl: {binary: 'base64:AAAA'}}}", fpga) == ["RTX 1"]
+    with pytest.raises(SelectionError, match="no compiler for program 'p'"):
+        plan("programs: {p: {source: __kernel}}", fpga)
+
+
+def test_parts_fill_a_device_and_then_move_to_the_next():
+    splits = {"max_compute_units": 8, "partition_properties": ["by_counts"]}
+    cards = {**NVIDIA, "devices": [card(1, **splits), card(2, **splits)]}
+
+    def parts(*counts, whole=False):
+        devices = {f"d{i}": {"partition": {"compute_units": n}} for i, n in enumerate(counts)}
+        return chosen(yaml.safe_dump({"devices": devices | ({"w": {}} if whole else {})}), cards)
+
+    assert parts(4, 4, 4) == ["RTX 1", "RTX 1", "RTX 2"]
+    assert parts(4, 4, whole=True) == ["RTX 1", "RTX 1", "RTX 2"]
+    with pytest.raises(SelectionError, match="no room for this part"):
+        parts(6, 6, 6)
+
+
+def test_a_part_by_affinity_needs_that_domain():
+    text = "devices: {d: {partition: {affinity: numa}}}"
+    numa = card(2, max_compute_units=8, partition_affinity_domain=["numa"])
+    assert chosen(text, {**NVIDIA, "devices": [card(1), numa]}) == ["RTX 2"]
+    with pytest.raises(SelectionError, match="cannot be partitioned by numa"):
+        plan(text, NVIDIA)
+
+
+@pytest.mark.parametrize("second", ["a", "b"], ids=["one-entry", "two-entries-on-one-gpu"])
+def test_contexts_on_one_primary_context_must_agree(second):
+    text = f"""
+        devices: {{a: {{pick: 0}}, b: {{pick: 0, shared: true}}}}
+        contexts:
+          one: {{devices: a, cuda: {{schedule: spin}}}}
+          two: {{devices: {second}, cuda: {{schedule: yield, primary: PRIMARY}}}}
+    """
+    assert plan(text.replace("PRIMARY", "false"), CUDA).apis == {"one": "cuda", "two": "cuda"}
+    with pytest.raises(ConfigError, match="yield here and spin in context 'one'.*primary: false"):
+        plan(text.replace("PRIMARY", "true"), CUDA)
