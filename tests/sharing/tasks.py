@@ -23,7 +23,8 @@ POCL = {
 
 LOOPBACK = {
     "host": "127.0.0.1",
-    "threads_per_worker": 2,
+    # PoCL 3's basic device can deadlock under threads.
+    "threads_per_worker": 1 if "basic" in os.environ.get("POCL_DEVICES", "") else 2,
     "dashboard_address": None,
     "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},  # Dask serves /health even so
 }
