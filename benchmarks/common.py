@@ -1,5 +1,6 @@
 """Interleaved measurement, and the table that every benchmark prints."""
 
+import random
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 
@@ -10,12 +11,12 @@ Times = dict[str, list[float]]
 
 
 def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int) -> Times:
-    """Take each contender's measurement once a round, starting with another each time."""
-    names = list(contenders)
+    """Take each contender's measurement once a round, so that none always follows another."""
+    names, shuffler = list(contenders), random.Random(0)
     times: Times = {name: [] for name in names}
-    for number in range(rounds):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
+    for _ in range(rounds):
+        shuffler.shuffle(names)
+        for name in names:
             times[name].append(contenders[name]())
     return times
 
@@ -32,10 +33,10 @@ def report(work: str, times: Times, ours: str, peer: str, unit: str, most: float
     )
 
 
-def platforms(api: str) -> Iterator[dict[str, dict[str, object]]]:
+def platforms(api: str, named: str = "") -> Iterator[dict[str, dict[str, object]]]:
     """Announce each platform of an API, and yield the config section that reaches it."""
     for platform in discover([api]).inventory.platforms:
-        if platform.devices and platform.name != "Oclgrind":
+        if platform.devices and platform.name != "Oclgrind" and named in platform.name:
             section = {"api": api, "name": platform.name, "version": platform.version}
             sections = {"platforms": {"main": section}}
             (facts,) = clenv.EnvBuilder.from_dict(sections).plan().devices.values()

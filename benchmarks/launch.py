@@ -16,7 +16,7 @@ from common import Times, interleaved, platforms, report
 
 import clenv
 
-N, BATCH, ROUNDS = 256, 400, 101
+N, BATCH, ROUNDS = 256, 400, 301
 OPENCL = """kernel void axpy(global float *y, global const float *x, float a, int n) {
     int i = get_global_id(0); if (i < n) y[i] += a * x[i];
 }"""

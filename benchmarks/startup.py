@@ -12,7 +12,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import yaml
 from common import interleaved, platforms, report
+
+from clenv import EnvBuilder
+from clenv.building.flatten import flatten
 
 CACHES = (
     "CLENV_CACHE_DIR",
@@ -65,8 +69,12 @@ for name in files:
 driver.cuMemcpyDtoH(result, x, 256)
 """,
 }
+# What no library can save: the imports, the driver's start and the exit.
+SCRIPTS["pyopencl, no program"] = SCRIPTS["pyopencl"].replace("in files", "in []") + "result += 1"
 KERNEL_TIME = """
-import clenv
+import os, clenv
+if sys.argv[2] == "source":
+    os.environ["CLENV_CACHE_SIZE"] = "0"
 with clenv.load("env.json") as env:
     assert env.info()._program.cached == (sys.argv[2] == "cached")
     info = env.info()
@@ -77,21 +85,33 @@ with clenv.load("env.json") as env:
         for _ in range(20):
             launch()
     result = info.to_host(x)
-print(next(iter(profile.stats().values())).median * 1e3)
+print(next(iter(profile.stats().values())).min * 1e3)
 """
 
 
-def write_lab(folder: Path, sections: dict, count: int, lines: int) -> None:
-    """Write `count` different programs, and the config for them."""
+def published_sources() -> list[str]:
+    """Return the OpenCL programs of silx and nabu that the tests build, each as one text."""
+    listed = yaml.safe_load(
+        (Path(__file__).parents[1] / "tests/contract/published.yaml").read_text()
+    )
+    programs = {
+        n: e["program"] for n, e in listed.items() if e["api"] == "opencl" and "kernel_names" in e
+    }
+    recipe = EnvBuilder.from_dict({"programs": programs})._recipe
+    return [flatten(snapshots["opencl"]).text for snapshots in recipe.snapshots]
+
+
+def write_lab(folder: Path, sections: dict, starts: list[str], lines: int) -> None:
+    """Write a program for each of `starts`, ending in a kernel of its own, and their config."""
     cuda = sections["platforms"]["main"]["api"] == "cuda"
     head = 'extern "C" __global__ void f(float *x' if cuda else "kernel void f(global float *x"
     item = "blockIdx.x * blockDim.x + threadIdx.x" if cuda else "get_global_id(0)"
     programs = {}
-    for number in range(count):
+    for number, start in enumerate(starts):
         body = "".join(f"v = sin(v + {number}.{line}f) + cos(v);\n" for line in range(lines))
         name = f"p{number:02}.{'cu' if cuda else 'cl'}"
         loop = f"float v = x[{item}];\nwhile (n--) {{\n{body}}}\nx[{item}] = v;"
-        (folder / name).write_text(f"{head}, int n) {{\n{loop}\n}}\n")
+        (folder / name).write_text(f"{start}\n{head}, int n) {{\n{loop}\n}}\n")
         programs[name] = {"sources": name}
     (folder / "env.json").write_text(json.dumps({**sections, "programs": programs}))
 
@@ -99,10 +119,10 @@ def write_lab(folder: Path, sections: dict, count: int, lines: int) -> None:
 class Lab:
     """A folder of programs, and processes run in it with warm or cold caches."""
 
-    def __init__(self, root: str, sections: dict, count: int, lines: int) -> None:
+    def __init__(self, root: str, sections: dict, starts: list[str], lines: int) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=root))
         self.version = sections["platforms"]["main"]["version"]
-        write_lab(self.folder, sections, count, lines)
+        write_lab(self.folder, sections, starts, lines)
 
     def run(self, caches: str, *arguments: str) -> tuple[float, float, str]:
         """Return a Python process's seconds, its peak memory in MB and its output."""
@@ -138,18 +158,24 @@ class Lab:
     def kernel_time(self, rounds: int) -> None:
         scripts = {
             "cached": self.script(KERNEL_TIME, True, "cached", ahead=True),
-            "source": self.script(KERNEL_TIME, False, "source"),
+            "source": self.script(KERNEL_TIME, True, "source"),
         }
         times = interleaved({n: lambda s=s: float(s()[2]) for n, s in scripts.items()}, rounds)
         report("kernel from a cached binary", times, "cached", "source", "ms", 1.05)
 
 
-def opencl(root: str, sections: dict, rounds: int) -> None:
-    both, ten, one = ("clenv", "pyopencl"), Lab(root, sections, 10, 3), Lab(root, sections, 1, 3)
-    report("10 programs after clenv build", ten.compare(both, True, rounds * 2), *both, "s", 0.8)
-    report("10 programs, cold", ten.compare(both, False, rounds), *both, "s", 1.15)
-    one.kernel_time(rounds)
-    ours, theirs = map(statistics.median, one.compare(both, False, rounds, figure=1).values())
+def opencl(root: str, sections: dict, options: argparse.Namespace) -> None:
+    both, empty = ("clenv", "pyopencl"), "pyopencl, no program"
+    ten = Lab(root, sections, published_sources() if options.published else [""] * 10, 3)
+    times = ten.compare((*both, empty), True, options.warm)
+    report("10 programs after clenv build", times, *both, "s", 0.8)
+    report(empty, times, empty, "pyopencl", "s", None)
+    if not options.cold:
+        return
+    report("10 programs, cold", ten.compare(both, False, options.cold), *both, "s", 1.15)
+    one = Lab(root, sections, [""], 3)
+    one.kernel_time(options.warm)
+    ours, theirs = map(statistics.median, one.compare(both, False, options.cold, figure=1).values())
     verdict = "met" if ours - theirs <= 30 else "MISSED"
     print(
         f"  peak memory, one program, cold: {ours:.0f} MB against pyopencl {theirs:.0f} MB"
@@ -157,35 +183,37 @@ def opencl(root: str, sections: dict, rounds: int) -> None:
     )
 
 
-def cuda(root: str, sections: dict, rounds: int) -> None:
+def cuda(root: str, sections: dict, options: argparse.Namespace) -> None:
     if not all(map(importlib.util.find_spec, ("cupy", "cuda.core"))):
         print("  not run: the peers CuPy and cuda.core are not installed")
         return
-    lab = Lab(root, sections, 16, 14)
-    times = lab.compare(("clenv", "CuPy", "cuda.core"), False, rounds)
+    both, lab = ("clenv", "CuPy"), Lab(root, sections, [""] * 16, 14)
+    report("16 programs, warm", lab.compare(both, True, options.warm), *both, "s", 0.8)
+    if not options.cold:
+        return
+    times = lab.compare((*both, "cuda.core"), False, options.cold)
     for peer in ("CuPy", "cuda.core"):
         report(f"16 programs, cold, {os.cpu_count()} cores", times, "clenv", peer, "s", 0.25)
-    report(
-        "16 programs, warm",
-        lab.compare(("clenv", "CuPy"), True, rounds * 2),
-        "clenv",
-        "CuPy",
-        "s",
-        0.8,
-    )
-    Lab(root, sections, 1, 3).kernel_time(rounds)
+    Lab(root, sections, [""], 3).kernel_time(options.warm)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--warm", type=int, default=15, help="rounds with warm caches")
+    parser.add_argument(
+        "--cold", "--rounds", type=int, default=3, help="rounds with none; 0 times only warm starts"
+    )
     parser.add_argument("--api", choices=("opencl", "cuda"), help="left out, both")
-    arguments = parser.parse_args()
+    parser.add_argument("--platform", default="", help="only platforms with this in their name")
+    parser.add_argument(
+        "--published", action="store_true", help="OpenCL programs from silx and nabu"
+    )
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         for measure in (opencl, cuda):
-            if arguments.api in (None, measure.__name__):
-                for sections in platforms(measure.__name__):
-                    measure(root, sections, arguments.rounds)
+            if options.api in (None, measure.__name__):
+                for sections in platforms(measure.__name__, options.platform):
+                    measure(root, sections, options)
 
 
 if __name__ == "__main__":
