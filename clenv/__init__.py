@@ -7,9 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from clenv.backends.kernel import Kernel
-from clenv.backends.protocol import JitReport
 from clenv.backends.signature import Parameter
-from clenv.config.cuda import JitOptions
 from clenv.errors import (
     BuildError,
     ClenvError,
@@ -20,7 +18,6 @@ from clenv.errors import (
     SelectionError,
     StateError,
 )
-from clenv.planning.facts import DeviceFacts
 from clenv.planning.plan import Plan
 from clenv.runtime.builder import EnvBuilder, load
 from clenv.runtime.env import Env
@@ -28,6 +25,9 @@ from clenv.runtime.info import EnvInfo
 from clenv.runtime.travel import release
 
 if TYPE_CHECKING:
+    from clenv.backends.protocol import JitReport
+    from clenv.config.cuda import JitOptions
+    from clenv.planning.inventory_models import DeviceFacts
     from clenv.runtime.profiling import Profile, TimeStats
 
 __version__ = "0.1.0"
@@ -56,15 +56,23 @@ __all__ = [
     "release",
 ]
 
+# These are imported only by programs that use them.
+_HOMES = {
+    "DeviceFacts": "clenv.planning.inventory_models",
+    "JitOptions": "clenv.config.cuda",
+    "JitReport": "clenv.backends.protocol",
+    "Profile": "clenv.runtime.profiling",
+    "TimeStats": "clenv.runtime.profiling",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # These are imported only by programs that use them.
-        if name in ("Profile", "TimeStats"):
-            from clenv.runtime import profiling
-
-            return getattr(profiling, name)
+        if name in _HOMES:
+            return getattr(importlib.import_module(_HOMES[name]), name)
         if name == "registry":
             return importlib.import_module("clenv.registry")
         raise AttributeError(f"module 'clenv' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_HOMES]

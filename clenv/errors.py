@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-import difflib
 import json
 import re
 from collections.abc import Iterable
@@ -135,6 +133,9 @@ class StateError(ClenvError):
 
 def suggest(word: str, known: Iterable[str], what: str) -> str:
     """Return a sentence that offers the nearest of `known`, or else lists them as `what`."""
+    import bisect
+    import difflib
+
     by_folded = {name.casefold(): name for name in known}
     # Comparing is slow, so among very many only the alphabetical neighbours are tried.
     ordered = sorted(by_folded)
@@ -152,3 +153,13 @@ def abridge(names: Iterable[str], most: int = 40) -> str:
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def report(problems: list[Problem]) -> ConfigError:
+    """Make one error of several problems, in the order of their files and lines."""
+
+    def position(problem: Problem) -> tuple[str, int, int]:
+        at = problem.location
+        return (at.file, at.line or 0, at.column or 0) if at else ("", 0, 0)
+
+    return ConfigError(*sorted(dict.fromkeys(problems), key=position))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TypeVar
 
-from clenv.config.loader import StrPath
+from clenv.config.files import StrPath
 from clenv.errors import ClenvError, ConfigError
 from clenv.planning.records import Level
 from clenv.planning.wishes import Wishes

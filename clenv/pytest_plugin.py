@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from clenv.backends.discovery import Machine
+from clenv.config.finding import DEFAULT_FILE, find_file
 from clenv.config.layout import Alternative, DeviceEntry
-from clenv.config.loader import DEFAULT_FILE, Config, find_file
+from clenv.config.loaded import Config
 from clenv.errors import ClenvError, ConfigError, SelectionError
 from clenv.planning.inventory import Found
 from clenv.planning.matching import objections
@@ -164,12 +165,11 @@ def _narrowed(
     options = [alternative]
     if not isinstance(alternative.selector.pick, int):
         options = [
-            replace(
-                alternative,
-                platform=alternative.platform.model_copy(
-                    update={"api": (api,), "name": platform.name, "version": platform.version}
+            alternative._replace(
+                platform=alternative.platform._replace(
+                    api=(api,), name=platform.name, version=platform.version
                 ),
-                selector=alternative.selector.model_copy(update={"pick": pick}),
+                selector=alternative.selector._replace(pick=pick),
             )
             for api in alternative.platform.api
             for platform in platforms
@@ -177,5 +177,5 @@ def _narrowed(
             for pick in range(len(platform.devices))
         ]
     for option in options:
-        devices = {**config.layout.devices, entry.name: replace(entry, alternatives=(option,))}
-        yield replace(config, layout=replace(config.layout, devices=devices))
+        devices = {**config.layout.devices, entry.name: entry._replace(alternatives=(option,))}
+        yield replace(config, layout=config.layout._replace(devices=devices))

@@ -10,7 +10,8 @@ from pydantic.fields import FieldInfo
 
 from clenv.config import cuda, models, programs, selectors
 from clenv.config.descriptions import descriptions
-from clenv.planning.facts import DeviceFacts, kind_of
+from clenv.planning.facts import kind_of
+from clenv.planning.inventory_models import DeviceFacts
 
 NOTICE = "<!-- Written by docs/generate.py from the models. Edit their docstrings. -->"
 

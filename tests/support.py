@@ -97,7 +97,7 @@ def targets(api=None):
     for one in discover().inventory.found():
         key = (one.platform.api, one.platform.name, one.platform.version)
         if one.facts.available and one.facts.compiler_available and api in (None, key[0]):
-            found.append(Target(*key, one.facts, seen[*key, one.facts.name]))
+            found.append(Target(*key, one.facts._model(), seen[*key, one.facts.name]))
             seen[*key, one.facts.name] += 1
     return found
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from clenv.config.values import Api
+from clenv.config.choices import Api
 
 # Variables through which drivers take more options, or other code from a fatbin.
 AMBIENT: dict[Api, tuple[str, ...]] = {

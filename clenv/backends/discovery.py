@@ -5,12 +5,11 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 from clenv.backends.lifetime import about_to_use_driver
 from clenv.backends.protocol import Backend, Probe, Probed
-from clenv.config.values import APIS, Api
+from clenv.config.choices import APIS, Api
 from clenv.planning.inventory import Inventory
 
 _NOT_INSTALLED = {
@@ -29,8 +28,7 @@ _HIDING = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Machine:
+class Machine(NamedTuple):
     """An inventory, the native objects behind it in the same order, and what is missing."""
 
     inventory: Inventory
@@ -51,7 +49,7 @@ def discover(apis: Iterable[Api] = APIS) -> Machine:
     about_to_use_driver()
     probes = [_probe(api) for api in apis]
     platforms = tuple(platform for probe in probes for platform in probe.platforms)
-    inventory = Inventory.model_construct(platforms=tuple(p.facts for p in platforms))
+    inventory = Inventory(platforms=tuple(p.facts for p in platforms))
     notes = tuple(note for probe in probes for note in probe.notes)
     return Machine(inventory, platforms, notes, _loader_order(platforms))
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from clenv.backends.kernel import Kernel
 from clenv.backends.lifetime import Lifetime
 from clenv.backends.steps import Site, Timer
 from clenv.building.cache import Entry
 from clenv.building.snapshot import Snapshot
-from clenv.config.layout import ContextEntry
-from clenv.config.selectors import Partition
-from clenv.planning.facts import DeviceFacts
+from clenv.config.layout import ContextEntry, Part
+from clenv.planning.facts import Facts
 from clenv.planning.inventory import PlatformFacts
 
 if TYPE_CHECKING:
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-@dataclass(frozen=True, slots=True)
-class Probed:
+class Probed(NamedTuple):
     """A platform's facts beside the native objects that they describe."""
 
     facts: PlatformFacts
@@ -38,8 +36,7 @@ class Probe:
     notes: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
-class Adopted:
+class Adopted(NamedTuple):
     """An application's own context and queues, with a platform that has only its devices."""
 
     platform: Probed
@@ -59,7 +56,7 @@ class ContextRequest:
     entry: ContextEntry
     platform: Any
     devices: Sequence[Any]
-    facts: Sequence[DeviceFacts]
+    facts: Sequence[Facts]
     adopted: Adopted | None = None
     prebuilt: Mapping[str, Entry] = field(default_factory=dict)
 
@@ -99,7 +96,6 @@ class Context(Protocol):
     """An open context with its queues, which are given by index."""
 
     lifetime: Lifetime
-    builds_in_parallel: bool
 
     @property
     def platform(self) -> Any: ...
@@ -109,6 +105,9 @@ class Context(Protocol):
     def native(self) -> Any: ...
     @property
     def queues(self) -> Sequence[Any]: ...
+
+    def gains_from_thread(self, snapshot: Snapshot) -> bool:
+        """Would building this beside other programs save time?"""
 
     def build(self, snapshot: Snapshot) -> Program:
         """Compile and load a program for every device of the context."""
@@ -154,8 +153,8 @@ class Backend(Protocol):
         """List platforms and devices. A missing driver is a note, not an error."""
 
     def split(
-        self, device: Any, facts: DeviceFacts, parts: Mapping[str, Partition]
-    ) -> list[tuple[Any, DeviceFacts]]:
+        self, device: Any, facts: Facts, parts: Mapping[str, Part]
+    ) -> list[tuple[Any, Facts]]:
         """Make disjoint parts of a device, one for each entry of `parts`."""
 
     def adopt(self, context: Any, queues: Sequence[Any]) -> Adopted:

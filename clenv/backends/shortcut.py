@@ -17,6 +17,8 @@ from clenv.backends.signature import Parameter
 K = TypeVar("K")
 
 MOST_GEOMETRIES = 256
+# What `remember` keeps a geometry under. No size has a None in it.
+GEOMETRY = "size if group is None else (size, group, None)"
 
 _MISSING = object()
 _INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
@@ -61,6 +63,20 @@ def with_call(base: type[K], count: int, body: list[str], names: dict[str, Any])
     return type(base.__name__, (base,), members)
 
 
+def borrowing(names: str, lines: list[str]) -> list[str]:
+    """Return code that runs `lines` with a set of arguments that no other thread is using.
+
+    Taking one from a list, and putting it back, costs far less than a lock.
+    """
+    return [
+        f"try: {names} = spare = self._spares.pop()",
+        f"except IndexError: {names} = spare = self._new_spare()",
+        "try:",
+        *(f"    {line}" for line in lines),
+        "finally: self._spares.append(spare)",
+    ]
+
+
 def _general(kernel: Any, given: list[Any], more: tuple[Any, ...], *rest: Any) -> Any:
     return kernel._call([*(value for value in given if value is not _MISSING), *more], *rest)
 
@@ -71,4 +87,4 @@ def remember(known: dict[Any, Any], size: object, group: object, value: object) 
     if all(part is None or type(part) in _INTEGERS for part in parts):
         if len(known) >= MOST_GEOMETRIES:
             known.clear()
-        known[size, group] = value
+        known[size if group is None else (size, group, None)] = value

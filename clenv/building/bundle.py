@@ -16,11 +16,13 @@ from clenv.building.manifest import Bundle, PackedFile, PackedUnit
 from clenv.building.reading import assemble
 from clenv.building.recipe import Packed, Recipe
 from clenv.building.snapshot import Snapshot, SourceFile
+from clenv.config.choices import Api
 from clenv.config.dumping import dump_config
+from clenv.config.files import StrPath
 from clenv.config.layout import ProgramEntry
-from clenv.config.loader import Config, StrPath, load_dump
+from clenv.config.loaded import Config
+from clenv.config.loader import load_dump
 from clenv.config.profiles import PROFILE_VARIABLE
-from clenv.config.values import Api
 from clenv.errors import ConfigError, Location, Problem
 from clenv.planning.drift import profile_title
 from clenv.planning.record_files import as_record, encode, parse_json
@@ -173,7 +175,7 @@ def _needing_no_compiler(config: Config, binaries: Iterable[Entry]) -> Config:
     """Let selection take a device with no compiler, on an API for which there are binaries."""
     apis = {entry.about.get("api") for entry in binaries}
     devices = {
-        name: replace(entry, compiles={a: p for a, p in entry.compiles.items() if a not in apis})
+        name: entry._replace(compiles={a: p for a, p in entry.compiles.items() if a not in apis})
         for name, entry in config.layout.devices.items()
     }
-    return replace(config, layout=replace(config.layout, devices=devices))
+    return replace(config, layout=config.layout._replace(devices=devices))

@@ -10,7 +10,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 import threading
 import time
 import warnings
@@ -22,13 +21,16 @@ from typing import Any
 
 from clenv.building.atomic import TEMPORARY_SUFFIX, write_atomically
 from clenv.building.snapshot import Snapshot
-from clenv.config.values import byte_size
+from clenv.config.scalars import byte_size
 
 DEFAULT_LIMIT = 1 << 30
 # Part of every key. Raise it when an entry's layout or the code put around a source changes.
 _FORMAT = 2
 _ABANDONED_AFTER = 3600  # seconds
-_ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.entry")
+_ENTRY, _MEMO = ".entry", ".memo"
+_KEY = re.compile(r"[0-9a-f]{64}")
+# Memos of configs have this part of the limit beside it, so that they never displace a program.
+_MEMOS_SHARE = 64
 # Other processes write too, so the size is measured again after this part of the limit.
 _LOOKS_PER_FILL = 64
 
@@ -94,17 +96,29 @@ def limit() -> int:
 
 def fetch(key: str) -> Entry | None:
     """Return the entry for a key, if there is a whole one."""
-    path = folder() / f"{key}.entry"
+    path = folder() / f"{key}{_ENTRY}"
+    if entry := _whole(path):
+        with suppress(OSError):  # a shared cache may be read-only
+            os.utime(path)
+        _track(entry)
+    return entry
+
+
+def holds(key: str) -> bool:
+    """Is there a file for this key? Only `fetch` tells whether it is whole."""
+    return bool(limit()) and os.path.exists(folder() / f"{key}{_ENTRY}")  # noqa: PTH110
+
+
+def fetch_memo(key: str) -> Entry | None:
+    """Return the memo of a config, if there is a whole one."""
+    return _whole(folder() / f"{key}{_MEMO}")
+
+
+def _whole(path: Path) -> Entry | None:
     try:
-        entry = read(path) if limit() else None
+        return read(path) if limit() else None
     except OSError:
         return None
-    if entry is None:
-        return None
-    with suppress(OSError):  # a shared cache may be read-only
-        os.utime(path)
-    _track(entry)
-    return entry
 
 
 def store(entry: Entry) -> bool:
@@ -115,7 +129,7 @@ def store(entry: Entry) -> bool:
         return False
     try:
         place.mkdir(parents=True, exist_ok=True)
-        write_atomically(place / f"{entry.key}.entry", data, durable=False)
+        write_atomically(place / f"{entry.key}{_ENTRY}", data, durable=False)
     except OSError as error:
         _warn_once(
             f"clenv cannot write its cache in {place} ({error.strerror}), so programs will be "
@@ -124,6 +138,16 @@ def store(entry: Entry) -> bool:
         return False
     _make_room(place, len(data))
     return True
+
+
+def store_memo(entry: Entry) -> None:
+    """Keep the memo of a config. No build depends on it, so failing is worth no warning."""
+    data, room = entry.encode(), limit() // _MEMOS_SHARE
+    if len(data) <= room:
+        with suppress(OSError):
+            folder().mkdir(parents=True, exist_ok=True)
+            write_atomically(folder() / f"{entry.key}{_MEMO}", data, durable=False)
+            _prune(room, _MEMO)
 
 
 def _make_room(place: Path, added: int) -> None:
@@ -136,6 +160,8 @@ def _make_room(place: Path, added: int) -> None:
 
 def check_writable() -> None:
     """Raise OSError unless an entry can be written."""
+    import tempfile
+
     folder().mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder()).close()
 
@@ -146,13 +172,13 @@ def read(path: Path) -> Entry | None:
     return entry if entry and entry.key == path.stem else None
 
 
-def contents() -> list[tuple[Path, os.stat_result]]:
+def contents(suffix: str = _ENTRY) -> list[tuple[Path, os.stat_result]]:
     """Return the entries' files, most recently used first. Other files are not ours."""
     found = []
     with suppress(OSError):
         for path in folder().iterdir():
             with suppress(OSError):  # another process may prune it first
-                if _ENTRY_NAME.fullmatch(path.name):
+                if path.suffix == suffix and _KEY.fullmatch(path.stem):
                     found.append((path, path.stat()))
     return sorted(found, key=lambda item: -item[1].st_mtime_ns)
 
@@ -175,12 +201,13 @@ def _track(entry: Entry) -> None:
 
 def prune(size: int) -> int:
     """Remove the least recently used entries past `size` bytes, and count them."""
+    _prune(size // _MEMOS_SHARE, _MEMO)
     return _prune(size)[0]
 
 
-def _prune(size: int) -> tuple[int, int]:
+def _prune(size: int, suffix: str = _ENTRY) -> tuple[int, int]:
     removed = total = kept = 0
-    for path, status in contents():
+    for path, status in contents(suffix):
         total += status.st_size
         if size and total <= size:
             kept = total
@@ -189,7 +216,7 @@ def _prune(size: int) -> tuple[int, int]:
                 path.unlink()
                 removed += 1
     with suppress(OSError):
-        for path in folder().glob(f".*.entry.*{TEMPORARY_SUFFIX}"):  # from writers that were killed
+        for path in folder().glob(f".*{suffix}.*{TEMPORARY_SUFFIX}"):  # of killed writers
             with suppress(OSError):
                 if not size or path.stat().st_mtime < time.time() - _ABANDONED_AFTER:
                     path.unlink()

@@ -14,7 +14,7 @@ from clenv.building.snapshot import Snapshot
 from clenv.building.tokens import code_digest, sees_layout
 from clenv.config.dumping import config_digest, config_essence
 from clenv.config.files import portable_name
-from clenv.config.loader import Config
+from clenv.config.loaded import Config
 from clenv.config.overrides import dotted
 from clenv.config.tree import KeyPath
 from clenv.planning.records import CodeRecord, Sources, UnitRecord

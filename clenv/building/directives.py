@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # Every repeat is possessive, and nothing that opens can fail to close, so the time is linear.
 _SPLICE = r"\\[ \t]*+\n"
@@ -25,8 +25,7 @@ OPENING = ("if", "ifdef", "ifndef")
 BRANCHING = ("elif", "elifdef", "elifndef", "else")
 
 
-@dataclass(frozen=True, slots=True)
-class Directive:
+class Directive(NamedTuple):
     """`text[start:end]` is the directive; its logical line, with comments, ends at `line_end`."""
 
     word: str

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pydantic import Field
 
 from clenv.building.snapshot import Include
+from clenv.config.choices import Api
 from clenv.config.models import Version
-from clenv.config.values import Api
 from clenv.planning.records import Record
 
 

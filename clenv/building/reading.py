@@ -12,8 +12,8 @@ from pathlib import Path
 from clenv.building.directives import Directive, scan
 from clenv.building.snapshot import COMPUTED_HEADER, Include, Snapshot, SourceFile
 from clenv.config import files
-from clenv.config.programs import CudaLinked, Linked, Unit
-from clenv.config.values import Api
+from clenv.config.choices import Api
+from clenv.config.layout import UnitEntry
 
 MAX_SOURCE_SIZE = 64 << 20
 MAX_BINARY_SIZE = 2 << 30
@@ -27,25 +27,27 @@ _HEADER = r'"[^"\n]++"|<[^<>\n]++>'
 _HAS_INCLUDE = re.compile(rf"__has_include\s*\(\s*({_HEADER})\s*\)")
 
 
-def take_snapshot(name: str, api: Api, unit: Unit, folder: Path) -> Snapshot:
+def take_snapshot(name: str, api: Api, unit: UnitEntry, folder: Path) -> Snapshot:
     """Read a unit's files, naming them relative to `folder`. Raises ValueError if one cannot be."""
     return assemble(unit, lambda part: _read_code(Snapshot(name, api), part, folder))
 
 
-def assemble(unit: Unit, code_of: Callable[[Unit], Snapshot]) -> Snapshot:
+def assemble(unit: UnitEntry, code_of: Callable[[UnitEntry], Snapshot]) -> Snapshot:
     """Join a unit's settings to its code. `code_of` is asked for it, then for each linked unit."""
-    snapshot = replace(code_of(unit), options=unit.options, kernels=unit.kernels)
-    if snapshot.binary is None:
-        snapshot = replace(snapshot, defines=unit.defines)
-    if isinstance(unit, Linked):
-        snapshot = replace(snapshot, links=tuple(assemble(link, code_of) for link in unit.link))
-    if isinstance(unit, CudaLinked):
-        jit = unit.jit.stated()
-        snapshot = replace(snapshot, jit=jit, lto=unit.lto, device_runtime=unit.device_runtime)
-    return snapshot
+    code = code_of(unit)
+    return replace(
+        code,
+        defines=unit.defines if code.binary is None else {},
+        options=unit.options,
+        kernels=unit.kernels,
+        links=tuple(assemble(link, code_of) for link in unit.link),
+        jit=unit.jit,
+        lto=unit.lto,
+        device_runtime=unit.device_runtime,
+    )
 
 
-def _read_code(empty: Snapshot, unit: Unit, folder: Path) -> Snapshot:
+def _read_code(empty: Snapshot, unit: UnitEntry, folder: Path) -> Snapshot:
     if unit.binary is not None:
         return replace(empty, binary=_read_binary(unit.binary, folder))
     reader = _Reader(empty.api, unit, folder)
@@ -73,7 +75,7 @@ def _read_binary(anchored: str, folder: Path) -> bytes:
 
 
 class _Reader:
-    def __init__(self, api: Api, unit: Unit, folder: Path) -> None:
+    def __init__(self, api: Api, unit: UnitEntry, folder: Path) -> None:
         self._unit = unit
         self._folder = folder
         source_folders = [posixpath.dirname(path) for path in unit.sources] or [folder.as_posix()]

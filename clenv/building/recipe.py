@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from clenv.building.memo import Memo, load_or_recall
 from clenv.building.reading import take_snapshot
 from clenv.building.snapshot import Snapshot
-from clenv.config.loader import Config, StrPath, load_file
-from clenv.config.validation import report
-from clenv.config.values import Api
+from clenv.config.choices import Api
+from clenv.config.files import StrPath
+from clenv.config.loaded import Config
+from clenv.errors import report
 from clenv.planning.conditions import check_selectors
 
 if TYPE_CHECKING:
@@ -60,13 +62,16 @@ def is_bundle(path: StrPath) -> bool:
         return False
 
 
-def read_recipe(path: StrPath, profiles: Iterable[str], overrides: Iterable[str]) -> Recipe:
-    """Read a config with its sources, or a bundle."""
+def read_recipe(
+    path: StrPath, profiles: Iterable[str], overrides: Iterable[str]
+) -> tuple[Recipe, Memo | None]:
+    """Read a config with its sources, or a bundle. A memo, if kept, makes the next time quicker."""
     if is_bundle(path):
         from clenv.building.bundle import read_bundle
 
-        return read_bundle(path, profiles, overrides)
-    return make_recipe(load_file(path, profiles, overrides))
+        return read_bundle(path, profiles, overrides), None
+    config, memo = load_or_recall(path, profiles, overrides)
+    return make_recipe(config), memo
 
 
 def make_recipe(config: Config) -> Recipe:

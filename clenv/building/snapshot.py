@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from clenv.config.values import Api
+from clenv.config.choices import Api
 
 # Stands for the header of an #include that only a preprocessor could work out.
 COMPUTED_HEADER = "computed by macros"

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clenv.config.loader import DEFAULT_FILE, find_file
+from clenv.config.finding import DEFAULT_FILE, find_file
 from clenv.errors import ConfigError
 from clenv.runtime.builder import EnvBuilder
 

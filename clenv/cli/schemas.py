@@ -9,12 +9,12 @@ from pydantic import BaseModel
 from clenv.config.json_schema import json_schema
 from clenv.config.layers import File
 from clenv.errors import ConfigError, suggest
-from clenv.planning.inventory import Inventory
+from clenv.planning.inventory_models import InventoryRecord
 from clenv.planning.records import Lock, Provenance
 
 FORMATS: dict[str, type[BaseModel]] = {
     "config": File,
-    "inventory": Inventory,
+    "inventory": InventoryRecord,
     "lock": Lock,
     "provenance": Provenance,
 }

@@ -1,6 +1,6 @@
 """The files that `clenv init` writes."""
 
-from clenv.config.loader import DEFAULT_FILE
+from clenv.config.finding import DEFAULT_FILE
 
 _CONFIG = """\
 # `clenv plan` shows what this file chooses, and why. `clenv check` builds it. In Python:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
+from clenv.config.choices import APIS
 from clenv.config.layout import ContextEntry
-from clenv.config.programs import Linked, Program, Unit
 from clenv.config.tree import KeyPath, Node
-from clenv.config.values import APIS
 from clenv.errors import Problem
+
+if TYPE_CHECKING:
+    from clenv.config.programs import Linked, Program, Unit
 
 
 def primary_conflicts(contexts: Iterable[ContextEntry], tree: Node) -> list[Problem]:
     """Return the settings on which contexts that land on one GPU disagree."""
     first: dict[str, tuple[str, object]] = {}
     problems = []
-    for context in (context for context in contexts if context.settings.cuda.primary):
-        for key, value in context.settings.cuda.stated().items():
+    for context in (context for context in contexts if context.cuda.primary):
+        for key, value in context.cuda.stated().items():
             other, its = first.setdefault(key, (context.name, value))
             if its != value:
                 message = (

@@ -5,23 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from clenv.config.base import Model
-from clenv.config.tree import from_python
+from clenv.config.choices import CacheConfig, CacheMode, ContextFlag, Fallback, Schedule
+from clenv.config.layout import CudaSettings
+from clenv.config.python_reader import from_python
+from clenv.config.scalars import text_of
 from clenv.config.validation import M, validate
-from clenv.config.values import Count, Flag, Many, Size, Words, between, one_of, text_of
+from clenv.config.values import Count, Flag, Many, Size, Words, between, one_of
 from clenv.errors import ConfigError, Problem
-
-Schedule = Literal["auto", "spin", "yield", "blocking_sync"]
-ContextFlag = Literal[
-    "map_host", "lmem_resize_to_max", "sync_memops", "coredump_enable", "user_coredump_enable"
-]
-CacheConfig = Literal["prefer_none", "prefer_shared", "prefer_l1", "prefer_equal"]
-Fallback = Literal["prefer_ptx", "prefer_binary"]
-CacheMode = Literal["none", "cg", "ca"]
 
 _CACHE_WORDS = {word: f"prefer_{word}" for word in ("none", "shared", "l1", "equal")}
 
@@ -65,11 +60,11 @@ class CudaContext(Model):
     limits: Limits = Field(default_factory=Limits)
     """Limits to set."""
 
-    def stated(self) -> dict[str, object]:
-        """Return each setting that has one value and is given."""
-        limits = {f"limits.{name}": value for name, value in self.limits}
-        settings = {"schedule": self.schedule, "cache_config": self.cache_config, **limits}
-        return {name: value for name, value in settings.items() if value is not None}
+    def plain(self) -> CudaSettings:
+        """Return this as a layout holds it."""
+        keys = dict(self)
+        keys["limits"] = {name: value for name, value in self.limits if value is not None}
+        return CudaSettings(**keys)
 
 
 def _target(value: object) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from clenv.config import variables
-from clenv.config.loader import Config
+from clenv.config.loaded import Config
 from clenv.config.programs import CODE_KEYS, Program, Unit
 from clenv.config.tree import KeyPath
 from clenv.config.values import PORTABLE, RELATIVE_TO

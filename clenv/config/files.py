@@ -14,6 +14,7 @@ INLINE_SCHEME = "base64:"
 OUTSIDE = ".../"
 UNDECODABLE = "\ufffd"
 
+StrPath = str | os.PathLike[str]
 # On disk, or the text of a `pkg://` folder.
 Folder = Path | str
 

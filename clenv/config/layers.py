@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import Field
 
-from clenv.config import files, variables
+from clenv.config import files, outside, variables
 from clenv.config.models import Document, format_version
+from clenv.config.outside import MAX_FILE_SIZE
 from clenv.config.tree import Budget, Node, Text
-from clenv.config.validation import report, unknown_key
+from clenv.config.validation import unknown_key
 from clenv.config.values import Many, Words
 from clenv.config.yaml_reader import read_yaml
-from clenv.errors import ConfigError, Problem
+from clenv.errors import ConfigError, Problem, report
 
-MAX_FILE_SIZE = 1 << 20
 MAX_EXTENDS_DEPTH = 32
 MAX_LAYERS = 256
 
@@ -45,7 +44,7 @@ class Layer:
 
 def read_layer(path: Path, name: str, folder: files.Folder, problems: list[Problem]) -> Node:
     """Parse a file. Raises ValueError with the reason if it cannot be read."""
-    return read_yaml(files.decode(files.read_bytes(path, MAX_FILE_SIZE)), name, folder, problems)
+    return read_yaml(files.decode(outside.content(path)), name, folder, problems)
 
 
 def refuse_newer(tree: Node) -> None:
@@ -72,7 +71,7 @@ def gather(tree: Node, path: Path | None, problems: list[Problem]) -> list[Layer
         for base in _bases(tree, problems):
             try:
                 place, name, folder = _resolve(base, tree.location.file)
-                identity = os.path.realpath(place)
+                identity = outside.real_path(place)
                 _check_chain(chain, identity, name)
                 if identity not in done:
                     visit(bases.read(place, name, folder), {**chain, identity: name})
@@ -82,7 +81,7 @@ def gather(tree: Node, path: Path | None, problems: list[Problem]) -> list[Layer
                 raise report([*problems, problem]) from None
         layers.append(_split(tree, problems))
 
-    visit(tree, {os.path.realpath(path) if path else "": tree.location.file})
+    visit(tree, {outside.real_path(path) if path else "": tree.location.file})
     return layers
 
 
@@ -100,12 +99,12 @@ def _bases(tree: Node, problems: list[Problem]) -> list[Node]:
 def _resolve(base: Node, extender: str) -> tuple[Path, str, files.Folder]:
     if not isinstance(base.value, Text) or not base.value.strip():
         raise ValueError("expected a file's path. Write extends: [site.yaml], or remove the key")
-    anchored = files.anchor(base.value, base.value.folder)
-    place = files.locate(anchored)
+    anchored, path, _ = outside.place(base.value, base.value.folder)
+    place = Path(path)
     if anchored.startswith(files.PACKAGE_SCHEME):
         return place, anchored, anchored.rpartition("/")[0]
     name = anchored if Path(extender).is_absolute() else files.display_name(anchored, Path.cwd())
-    return place, name, Path(os.path.realpath(place.parent))
+    return place, name, Path(outside.real_path(place.parent))
 
 
 def _check_chain(chain: dict[str, str], identity: str, name: str) -> None:
@@ -126,7 +125,7 @@ class _Bases:
 
     def read(self, place: Path, name: str, folder: files.Folder) -> Node:
         try:
-            data = files.read_bytes(place, MAX_FILE_SIZE)
+            data = outside.content(place)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
         self._count += 1

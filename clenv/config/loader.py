@@ -4,55 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
-from clenv.config import files, variables
-from clenv.config.layers import MAX_FILE_SIZE as MAX_FILE_SIZE
+from clenv.config import outside, variables
+from clenv.config.files import StrPath
 from clenv.config.layers import Layer, gather, read_layer
 from clenv.config.layers import refuse_newer as refuse_newer
-from clenv.config.layout import Layout
+from clenv.config.loaded import Config
 from clenv.config.merging import Merger
 from clenv.config.models import Document
 from clenv.config.overrides import apply_override
 from clenv.config.profiles import check_unused, choose, declared
+from clenv.config.python_reader import from_python
 from clenv.config.references import declared_names, lay_out
-from clenv.config.tree import Node, from_python
+from clenv.config.tree import Node
 from clenv.config.validation import validate
 from clenv.config.values import SKIP_FILES
 from clenv.errors import ConfigError, Location, Problem
-
-DEFAULT_FILE = "clenv.yaml"
-
-StrPath = str | os.PathLike[str]
-
-
-@dataclass(frozen=True, slots=True)
-class Config:
-    """A valid environment. `tree` locates its values, and `folder` is where it came from.
-
-    `profiles` are those that were applied and `layers` names the files, each in merging order.
-    """
-
-    document: Document
-    layout: Layout
-    tree: Node
-    folder: Path
-    profiles: tuple[str, ...] = ()
-    layers: tuple[str, ...] = ()
-
-
-def find_file() -> Path | None:
-    """Return CLENV_FILE, else the nearest clenv.yaml here or above."""
-    if named := os.environ.get("CLENV_FILE"):
-        if not files.exists(Path(named)):
-            raise ConfigError(
-                f"CLENV_FILE names {named}, which does not exist. Correct or unset it."
-            )
-        return Path(named)
-    here = Path.cwd()
-    candidates = (folder / DEFAULT_FILE for folder in (here, *here.parents))
-    return next(filter(files.exists, candidates), None)
 
 
 def load_file(path: StrPath, profiles: Iterable[str] = (), overrides: Iterable[str] = ()) -> Config:
@@ -61,7 +29,7 @@ def load_file(path: StrPath, profiles: Iterable[str] = (), overrides: Iterable[s
     With no `profiles`, those in CLENV_PROFILE apply. An override is `path.to.key=value`.
     """
     name = os.fspath(path)
-    folder = Path(path).parent.resolve()
+    folder = Path(outside.real_path(Path(path).parent))
     problems: list[Problem] = []
     try:
         tree = read_layer(Path(path), name, folder, problems)
@@ -95,7 +63,7 @@ def load_dump(data: object, name: str, folder: Path, profiles: tuple[str, ...]) 
     refuse_newer(tree)
     tree = variables.expand(tree, problems)
     document = validate(Document, tree, problems, {**declared_names(tree), SKIP_FILES: True})
-    return Config(document, lay_out(document, tree), tree, folder, profiles, (name,))
+    return _config(document, tree, folder, profiles, (name,))
 
 
 def _finish(
@@ -118,4 +86,11 @@ def _finish(
     tree = variables.expand(tree, problems)
     document = validate(Document, tree, problems, declared_names(tree))
     names = tuple(body.location.file for body in bodies)
-    return Config(document, lay_out(document, tree), tree, folder, chosen, names)
+    return _config(document, tree, folder, chosen, names)
+
+
+def _config(
+    document: Document, tree: Node, folder: Path, profiles: tuple[str, ...], layers: tuple[str, ...]
+) -> Config:
+    written = document.model_dump(exclude_unset=True)
+    return Config(written, lay_out(document, tree), tree, folder, profiles, layers)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from clenv.config.choices import APIS
 from clenv.config.models import Document
 from clenv.config.programs import CODE_KEYS
 from clenv.config.selectors import Partition
 from clenv.config.tree import RESET, KeyPath, Node
 from clenv.config.validation import keys_at
-from clenv.config.values import APIS
 from clenv.errors import Problem, suggest
 
 

@@ -7,20 +7,15 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from clenv.config.base import Model
+from clenv.config.choices import PriorityWord
 from clenv.config.cuda import CudaContext
+from clenv.config.layout import QueueEntry
 from clenv.config.programs import Program
+from clenv.config.scalars import whole_number
 from clenv.config.selectors import Platform, Selector
-from clenv.config.values import (
-    Flag,
-    OneOrMore,
-    reference,
-    whole_number,
-    word_or_number,
-)
+from clenv.config.values import Flag, OneOrMore, reference, word_or_number
 
 FORMAT_VERSION = 1
-
-PriorityWord = Literal["high", "normal", "low"]
 
 
 def format_version(value: object) -> int:
@@ -75,6 +70,11 @@ class Queue(Model):
     """Applies when the context lands on OpenCL."""
     cuda: CudaQueue = Field(default_factory=CudaQueue)
     """Applies when the context lands on CUDA."""
+
+    def plain(self, name: str, device: int) -> QueueEntry:
+        """Return this as a layout holds it."""
+        cuda = self.cuda.model_dump(exclude_unset=True)
+        return QueueEntry(name, device, True, self.profiling, **dict(self.opencl), **cuda)
 
 
 class Handle(Model):

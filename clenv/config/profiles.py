@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from clenv.config import outside
 from clenv.config.layers import Layer
 from clenv.config.models import Document
 from clenv.config.references import declared_names
 from clenv.config.tree import RESET, Node
-from clenv.config.validation import check_part, report
+from clenv.config.validation import check_part
 from clenv.config.values import SKIP_FILES
-from clenv.errors import Location, Problem, suggest
+from clenv.errors import Location, Problem, report, suggest
 
 PROFILE_VARIABLE = "CLENV_PROFILE"
 
@@ -42,7 +42,7 @@ def choose(
     given = [asked] if isinstance(asked, str) else list(map(str, asked))
     origin = "" if given else f", which {PROFILE_VARIABLE} names"
     if ambient and not given:
-        given = [os.environ.get(PROFILE_VARIABLE, "")]
+        given = [outside.variable(PROFILE_VARIABLE) or ""]
     words = (
         word.strip() for text in given for word in ([text] if text in known else text.split(","))
     )

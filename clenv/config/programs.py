@@ -10,12 +10,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from clenv.config.base import Model
+from clenv.config.choices import APIS, Api
 from clenv.config.cuda import JitOptions
 from clenv.config.files import INLINE_SCHEME
+from clenv.config.layout import UnitEntry
 from clenv.config.values import (
-    APIS,
     C_LITERAL,
-    Api,
     BinaryPath,
     Code,
     Define,
@@ -118,28 +118,33 @@ class Program(Linked):
     cuda: CudaLinked | None = None
     """Keys for CUDA, merged over the common ones."""
 
-    def units(self) -> dict[Api, Linked]:
+    def units(self) -> dict[Api, UnitEntry]:
         """Return the merged keys for each API that has code."""
         common = self.code_by_api([api for api in APIS if getattr(self, api) is not None])
         base = {key: getattr(self, key) for key in Linked.model_fields if key not in CODE_KEYS}
-        units: dict[Api, Linked] = {}
+        units = {}
         for api in APIS:
-            model = CudaLinked if api == "cuda" else Linked
-            block: Linked = getattr(self, api) or model.model_construct()
+            block: Linked = getattr(self, api) or Linked.model_construct()
             code = {key: getattr(block, key) for key in block.code_keys()} or common.get(api)
             if code:
                 keys = block.laid_over(base) | code
                 keys["link"] = tuple(_link_units(keys, api, "link" in block.model_fields_set))
-                units[api] = model.model_construct(**keys)
+                units[api] = _entry(keys)
         return units
 
 
-def _link_units(keys: dict[str, Any], api: Api, in_block: bool) -> Iterator[Unit]:
+def _link_units(keys: dict[str, Any], api: Api, in_block: bool) -> Iterator[UnitEntry]:
     inherited = {key: keys[key] for key in _INHERITED}
     for unit in keys["link"]:
         own = {key: getattr(unit, key) for key in unit.code_keys()}
         if code := own if in_block else unit.code_by_api([api]).get(api):
-            yield Unit.model_construct(**unit.laid_over(inherited), **code)
+            yield _entry(unit.laid_over(inherited) | code)
+
+
+def _entry(keys: dict[str, Any]) -> UnitEntry:
+    whole = dict(Unit.model_construct()) | keys
+    whole["jit"] = keys["jit"].stated() if "jit" in keys else {}
+    return UnitEntry(**whole)
 
 
 def _api_of_file(path: str) -> Api | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from clenv.config.choices import APIS, Api
 from clenv.config.conflicts import check_code, primary_conflicts
 from clenv.config.layout import (
     Alternative,
@@ -14,13 +15,11 @@ from clenv.config.layout import (
     ProgramEntry,
     QueueEntry,
 )
-from clenv.config.models import Context, Document, Handle, Queue
+from clenv.config.models import Context, Document, Handle
 from clenv.config.programs import Program
 from clenv.config.selectors import Platform, Selector
 from clenv.config.tree import KeyPath, Node
-from clenv.config.validation import report
-from clenv.config.values import APIS, Api
-from clenv.errors import Problem, abridge
+from clenv.errors import Problem, abridge, report
 
 DEFAULT_NAME = "default"
 
@@ -73,7 +72,7 @@ class _Resolver:
         for index, program in enumerate(programs):
             owned[program.context].append(index)
         contexts = tuple(
-            ContextEntry(name, self._members[name], queues[name], tuple(own), settings)
+            ContextEntry(name, self._members[name], queues[name], tuple(own), settings.cuda.plain())
             for (name, settings), own in zip(self._contexts.items(), owned, strict=True)
         )
         # Past here, a guess made for a missing reference would be reported as a second mistake.
@@ -134,10 +133,10 @@ class _Resolver:
             devices = self._members[context]
             device = queue.device or self._only(path, "device", devices)
             self._queue_places[name] = (self._context_index[context], len(declared[context]))
-            declared[context].append(QueueEntry(name, devices.index(device), queue))
+            declared[context].append(queue.plain(name, devices.index(device)))
         return {
             context: tuple(declared[context])
-            or tuple(QueueEntry(name, index, Queue()) for index, name in enumerate(devices))
+            or tuple(QueueEntry(name, index) for index, name in enumerate(devices))
             for context, devices in self._members.items()
         }
 
@@ -178,14 +177,16 @@ class _Resolver:
     def _alternative(self, path: KeyPath, selector: Selector) -> Alternative:
         names = list(self._document.platforms)
         if not names:
-            return Alternative(selector, Platform(), None)
+            return Alternative(selector.plain(), Platform().plain(), None)
         if not self._document.devices and len(names) > 1:
             message = "with several platforms, add 'devices' to say which one each device is on."
             self._complain(("platforms",), message)
             name = names[0]
         else:
             name = selector.platform or self._only(path, "platform", names)
-        return Alternative(selector, self._document.platforms[name], names.index(name))
+        return Alternative(
+            selector.plain(), self._document.platforms[name].plain(), names.index(name)
+        )
 
     def _check_one_platform(self, context: ContextEntry, devices: dict[str, DeviceEntry]) -> None:
         named = [{a.platform_index for a in devices[name].alternatives} for name in context.devices]

@@ -3,63 +3,25 @@
 from __future__ import annotations
 
 import re
-import uuid
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from clenv.config.base import Model
+from clenv.config.choices import APIS, Affinity, Api, DeviceType, PickWord
+from clenv.config.layout import DeviceFilter, Part, PlatformFilter
+from clenv.config.scalars import byte_size, capability, device_uuid, pci_address, text_of
 from clenv.config.values import (
-    APIS,
-    Api,
     Count,
     Flag,
     Many,
     OneOrMore,
     Words,
     between,
-    byte_size,
     one_of,
     reference,
-    text_of,
     word_or_number,
 )
-
-DeviceType = Literal["gpu", "cpu", "accelerator", "custom"]
-PickWord = Literal["best", "local_rank"]
-Affinity = Literal["numa", "l4_cache", "l3_cache", "l2_cache", "l1_cache", "next_partitionable"]
-
-
-def pci_address(value: object) -> str:
-    """Read an address as lspci, nvidia-smi or clinfo prints it, and spell it as 0000:41:00.0."""
-    text = text_of(value).strip()
-    pattern = r"(?:pci-e, *)?(?:([\da-f]{1,8}):)?([\da-f]{1,2}):([\da-f]{1,2})\.([0-7])"
-    if not (match := re.fullmatch(pattern, text.lower(), re.ASCII)):
-        raise ValueError(f'expected a PCI address such as "0000:41:00.0", found {text!r}')
-    return "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(part or "0", 16) for part in match.groups()))
-
-
-def device_uuid(value: object) -> str:
-    """Read a UUID, with or without nvidia-smi's prefix, and spell it in lower case with dashes."""
-    text = text_of(value).strip()
-    try:
-        return str(uuid.UUID(re.sub(r"^(gpu|mig)-", "", text.lower())))
-    except ValueError:
-        raise ValueError(
-            f"expected a UUID of 32 hex digits, found {text!r}. Copy it from `clenv devices --all`"
-        ) from None
-
-
-def capability(value: object) -> tuple[int, int]:
-    """Read a compute capability: 9.0, 9, sm_90 or a pair."""
-    if isinstance(value, list | tuple):
-        value = ".".join(map(str, value))
-    text = text_of(value).strip()
-    # No major number is near 30, so 90 is a mistake that would otherwise match nothing.
-    match = re.fullmatch(r"([12]?\d)(?:\.(\d))?", text, re.ASCII)
-    if not (match := match or re.fullmatch(r"sm_?(\d\d?)(\d)", text.lower(), re.ASCII)):
-        raise ValueError(f"expected a compute capability such as 9.0 or sm_90, found {text!r}")
-    return int(match[1]), int(match[2] or 0)
 
 
 def _language_version(value: object) -> str:
@@ -94,6 +56,10 @@ class Platform(Model):
     version: Words | None = None
     """Whole words or numbers of the platform's version text, such as `3.0` or `CUDA 13`."""
 
+    def plain(self) -> PlatformFilter:
+        """Return this as a layout holds it."""
+        return PlatformFilter(**dict(self))
+
 
 class Partition(Model):
     """A part of a device. Entries that partition one device get disjoint parts."""
@@ -110,11 +76,6 @@ class Partition(Model):
         if sum(value is not None for _, value in self) != 1:
             raise ValueError("give exactly one of compute_units, equally and affinity")
         return self
-
-    @property
-    def units(self) -> int:
-        """The fewest compute units that the part takes."""
-        return self.compute_units or self.equally or 1
 
 
 class Selector(Model):
@@ -152,3 +113,9 @@ class Selector(Model):
     """Whether another entry of `devices` may take the same physical device."""
     partition: Partition | None = None
     """Take only a part: an OpenCL sub-device, or a CUDA green context."""
+
+    def plain(self) -> DeviceFilter:
+        """Return this as a layout holds it."""
+        keys = {key: value for key, value in self if key != "platform"}
+        keys["partition"] = self.partition and Part(**dict(self.partition))
+        return DeviceFilter(**keys)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from clenv.config.tree import RESET, KeyPath, Node
-from clenv.errors import ConfigError, Problem, suggest
+from clenv.errors import Problem, report, suggest
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -49,16 +49,6 @@ def check_part(model: type[BaseModel], tree: Node, context: Mapping[str, Any]) -
         certain = (d for d in error.errors() if d["type"] != "missing" and is_certain(d))
         return [_translate(details, model, tree) for details in certain]
     return []
-
-
-def report(problems: list[Problem]) -> ConfigError:
-    """Make one error of several problems, in the order of their files and lines."""
-
-    def position(problem: Problem) -> tuple[str, int, int]:
-        at = problem.location
-        return (at.file, at.line or 0, at.column or 0) if at else ("", 0, 0)
-
-    return ConfigError(*sorted(dict.fromkeys(problems), key=position))
 
 
 def _translate(details: ErrorDetails, model: type[BaseModel], tree: Node) -> Problem:

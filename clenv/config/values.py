@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import base64
 import binascii
-import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
-from fractions import Fraction
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -21,7 +19,8 @@ from pydantic import (
     ValidationInfo,
 )
 
-from clenv.config import files, forms
+from clenv.config import files, forms, outside
+from clenv.config.scalars import FLAGS, byte_size, choice, flag, text_of, whole_number
 from clenv.config.tree import RESET, Text
 from clenv.errors import suggest
 
@@ -33,44 +32,12 @@ SKIP_FILES = "skip_files"
 RELATIVE_TO = "relative_to"
 PORTABLE = "portable"
 
-_FLAGS = {
-    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
-}
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
 # An escaped quote opens nothing, so a line with no closing quote is searched only once.
 C_LITERAL = "|".join(rf"(?<!\\){q}(?:\\.|[^{q}\\\n]++)*+{q}" for q in "\"'")
 _LONGEST_OPTION = 32_768
 _READS_FILES = ("-include", "--pre-include", "-imacros")
 _NAMES_FOLDER = ("-I", "--include-path", "-isystem", "-iquote", "-idirafter")
-
-
-def text_of(value: object) -> str:
-    """Return a scalar's text, refusing a list, a map or nothing."""
-    if isinstance(value, dict | list):
-        kind, mark = ("map", "{") if isinstance(value, dict) else ("list", "[")
-        raise ValueError(
-            f"expected one value, found a {kind}. If it is text that starts with {mark} or has "
-            "a colon, put quotes around it"
-        )
-    if value is None:
-        raise ValueError("the value is missing. Write one, or remove the entry")
-    return str(value)
-
-
-def _flag(value: object) -> bool:
-    text = text_of(value)
-    if (flag := _FLAGS.get(text.strip().lower())) is None:
-        raise ValueError(f"{text!r} is not a yes or no. Write true or false")
-    return flag
-
-
-def whole_number(value: object, expected: str = "a whole number from 0", least: int = 0) -> int:
-    """Read a decimal integer of at least `least`."""
-    text = text_of(value).strip()
-    if not re.fullmatch(r"[+-]?\d{1,30}", text, re.ASCII) or int(text) < least:
-        raise ValueError(f"expected {expected}, found {text!r}")
-    return int(text)
 
 
 def between(least: int, most: int) -> BeforeValidator:
@@ -85,32 +52,11 @@ def between(least: int, most: int) -> BeforeValidator:
     return forms.reader(read, forms.whole(least, most))
 
 
-def byte_size(value: object) -> int:
-    """Read bytes, with or without a unit. GB is 10^9 and GiB is 2^30."""
-    text = text_of(value).strip()
-    pattern = r"(\d{1,20}(?:\.\d{0,20})?(?:e\+?\d\d?)?)\s*(?:([kmgt])(i?)b|b|bytes?)?"
-    if not (match := re.fullmatch(pattern, text.lower().replace("\xa0", " "), re.ASCII)):
-        raise ValueError(f"expected a size such as 4096, 64 KiB or 1.5 GB, found {text!r}")
-    number, prefix, binary = match.groups()
-    size: Fraction = Fraction(number) * (1024 if binary else 1000) ** (" kmgt".index(prefix or " "))
-    if (size.denominator != 1 and not prefix) or size >= 2**63:
-        raise ValueError(f"{text!r} is not a possible number of bytes. Check its unit")
-    return math.ceil(size)
-
-
 def one_of(literal: Any, **synonyms: str) -> BeforeValidator:
     """Accept the members of a Literal, in any case."""
-
-    def choose(value: object) -> str:
-        text = text_of(value)
-        word = re.sub(r"[- ]", "_", text.strip().lower())
-        word = synonyms.get(word, word)
-        if word not in get_args(literal):
-            advice = suggest(word, get_args(literal), "choices")
-            raise ValueError(f"{text!r} is not a choice here. {advice}")
-        return word
-
-    return forms.reader(choose, forms.words(get_args(literal), synonyms))
+    return forms.reader(
+        lambda value: choice(literal, value, **synonyms), forms.words(get_args(literal), synonyms)
+    )
 
 
 def word_or_number(literal: Any, least: int) -> BeforeValidator:
@@ -140,7 +86,7 @@ def reference(section: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _existing(kind: str, test: Callable[[Path], bool], inline: bool = False) -> BeforeValidator:
+def _existing(kind: str, inline: bool = False) -> BeforeValidator:
     def check(value: object, info: ValidationInfo) -> str:
         typed = text_of(value)
         if (info.context or {}).get(SKIP_FILES):
@@ -151,13 +97,13 @@ def _existing(kind: str, test: Callable[[Path], bool], inline: bool = False) -> 
             except binascii.Error:
                 raise ValueError("this is not valid base64. Encode it again, on one line") from None
             return typed
-        anchored = files.anchor(typed, value.folder if isinstance(value, Text) else Path.cwd())
-        path = files.locate(anchored)
-        if not files.exists(path):
+        found = outside.place(typed, value.folder if isinstance(value, Text) else Path.cwd())
+        if found.kind is None:
+            path = Path(found.path)
             raise ValueError(f"there is no {kind} {typed!r} (looked for {path}). {_near(path)}")
-        if not test(path):
+        if found.kind != kind:
             raise ValueError(f"{typed!r} is not a {kind}. Name a {kind}")
-        return anchored
+        return found.anchored
 
     return BeforeValidator(check)
 
@@ -267,19 +213,14 @@ def _words(value: object) -> str:
     return text
 
 
-Api = Literal["cuda", "opencl"]
-APIS: tuple[Api, ...] = get_args(Api)
-
 Words = Annotated[str, BeforeValidator(_words)]
 Code = Annotated[str, BeforeValidator(lambda value: "" if value is None else text_of(value))]
-Flag = Annotated[bool, forms.reader(_flag, forms.flag(_FLAGS))]
-FilePath = Annotated[str, _existing("file", Path.is_file), PlainSerializer(_relative)]
-BinaryPath = Annotated[
-    str, _existing("file", Path.is_file, inline=True), PlainSerializer(_relative)
-]
+Flag = Annotated[bool, forms.reader(flag, forms.flag(FLAGS))]
+FilePath = Annotated[str, _existing("file"), PlainSerializer(_relative)]
+BinaryPath = Annotated[str, _existing("file", inline=True), PlainSerializer(_relative)]
 Count = Annotated[int, forms.reader(lambda value: whole_number(value), forms.whole(0))]
 Size = Annotated[int, forms.reader(byte_size, forms.SIZE)]
-FolderPath = Annotated[str, _existing("folder", Path.is_dir), PlainSerializer(_relative)]
+FolderPath = Annotated[str, _existing("folder"), PlainSerializer(_relative)]
 MacroName = Annotated[str, BeforeValidator(_macro_name)]
 Define = Annotated[str, BeforeValidator(_define)]
 KernelName = Annotated[str, BeforeValidator(_kernel_name)]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import replace
 
+from clenv.config import outside
 from clenv.config.tree import RESET, KeyPath, Node, Text
 from clenv.errors import Problem
 
@@ -55,8 +55,9 @@ def _lookup(match: re.Match[str]) -> str:
         raise ValueError(
             "a variable is written ${NAME} or ${NAME:-default}. For a plain ${, write $${."
         )
+    value = outside.variable(name)
     if default is not None:
-        return os.environ.get(name) or default
-    if name not in os.environ:
+        return value or default
+    if value is None:
         raise ValueError(f"the variable {name} is not set. Set it, or write ${{{name}:-default}}.")
-    return os.environ[name]
+    return value

@@ -10,6 +10,7 @@ from typing import Any
 from clenv.doctor.findings import Finding, Level
 from clenv.doctor.isolation import Prober
 from clenv.planning.inventory import Inventory
+from clenv.planning.inventory_models import InventoryRecord
 
 _NVIDIA = 0x10DE
 _DISPLAY_CLASS = 0x03
@@ -26,7 +27,7 @@ def examine_cuda(prober: Prober, opencl: Inventory, findings: list[Finding]) -> 
         remedy = _REINSTALL + " On a slow machine, raise --timeout." * (last.failure == "hung")
         findings.append(Finding("error", f"driver-{last.failure}", f"CUDA {last.detail}.", remedy))
     elif has_driver:
-        inventory = Inventory.model_validate(last.value["inventory"])
+        inventory = InventoryRecord.model_validate(last.value["inventory"]).plain()
         for note in () if inventory.platforms else last.value["notes"]:
             message, _, remedy = note.partition(". ")
             message = message.removesuffix(".") + "."

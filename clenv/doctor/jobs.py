@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from clenv.backends.discovery import discover
-from clenv.config.values import Api
+from clenv.config.choices import Api
 from clenv.errors import ClenvError
 from clenv.runtime.builder import EnvBuilder
 

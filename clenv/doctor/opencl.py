@@ -16,6 +16,7 @@ from clenv.doctor.registrations import (
     vendors_folder,
 )
 from clenv.planning.inventory import Inventory, PlatformFacts
+from clenv.planning.inventory_models import InventoryRecord
 from clenv.planning.names import vendors_of
 
 _INSTALL = "Install your GPU's OpenCL driver, or the extra pyclenv[cpu] to run on the CPU."
@@ -39,7 +40,7 @@ def examine_opencl(prober: Prober, findings: list[Finding]) -> tuple[Inventory, 
         remedy = "Reinstall pyopencl and the OpenCL drivers. On a slow machine, raise --timeout."
         findings.append(Finding("error", f"driver-{listing.failure}", message, remedy))
         return Inventory(platforms=()), prober
-    inventory = Inventory.model_validate(listing.value["inventory"])
+    inventory = InventoryRecord.model_validate(listing.value["inventory"]).plain()
     findings += _from_notes(listing.value["notes"], inventory)
     findings += _duplicates(inventory.platforms, listing.value["loader_order"])
     findings += map(_empty, (one for one in inventory.platforms if not one.devices))

@@ -7,9 +7,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from clenv.config.selectors import pci_address
-from clenv.config.values import whole_number
-from clenv.planning.facts import DeviceFacts, kind_of
+from clenv.config.scalars import pci_address, whole_number
+from clenv.planning.facts import FACTS, kind_of
 
 _PREFIX = re.compile(r"^CL_(DEVICE_(AFFINITY_DOMAIN_|PARTITION_|TYPE_)?|FP_|EXEC_|QUEUE_)?")
 _RENAMED = {
@@ -70,7 +69,7 @@ def _answered(queries: dict[str, Any]) -> dict[str, Any]:
 
 def _device(queries: dict[str, Any]) -> dict[str, Any]:
     facts = {}
-    for name in DeviceFacts.model_fields:
+    for name in FACTS:
         value = queries.get(f"CL_DEVICE_{name.upper()}", queries.get(_RENAMED.get(name, "")))
         if isinstance(value, dict):
             value = _bits(name, value)

@@ -5,17 +5,15 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from clenv.config.loader import Config
-from clenv.config.selectors import Selector, capability
+from clenv.config.layout import DeviceFilter
+from clenv.config.loaded import Config
+from clenv.config.scalars import capability, whole_number
 from clenv.config.tree import KeyPath
-from clenv.config.validation import report
-from clenv.config.values import whole_number
-from clenv.errors import abridge, suggest
+from clenv.errors import abridge, report, suggest
 from clenv.planning.fact_values import Kind, is_exact, read_fact
-from clenv.planning.facts import DeviceFacts, kind_of
+from clenv.planning.facts import FACTS, Facts, kind_of
 from clenv.planning.features import FEATURES, is_feature
 from clenv.planning.names import contains, numbers_in, plain
 
@@ -23,8 +21,7 @@ _ATTRIBUTE = "cuda_attributes."
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
-@dataclass(frozen=True, slots=True)
-class Condition:
+class Condition(NamedTuple):
     """One test of one fact. `sign` is empty where none was written."""
 
     fact: str
@@ -33,7 +30,7 @@ class Condition:
     value: Any
     text: str
 
-    def objection(self, facts: DeviceFacts) -> str | None:
+    def objection(self, facts: Facts) -> str | None:
         """Return why a device fails this, if it does."""
         if self.fact.startswith(_ATTRIBUTE):
             has: Any = (facts.cuda_attributes or {}).get(self.fact.removeprefix(_ATTRIBUTE))
@@ -70,8 +67,8 @@ def read_condition(fact: str, text: str) -> Condition:
     """Read one entry of `where`, or raise ValueError."""
     fact = fact.lower().removeprefix("cl_device_")
     is_attribute = fact.startswith(_ATTRIBUTE)
-    if not is_attribute and fact not in DeviceFacts.model_fields:
-        advice = suggest(fact, DeviceFacts.model_fields, "facts")
+    if not is_attribute and fact not in FACTS:
+        advice = suggest(fact, FACTS, "facts")
         advice = advice if advice.endswith("?") else "`clenv devices --all` lists them."
         raise ValueError(f"{fact!r} is not a fact. {advice}")
     kind = "number" if is_attribute else kind_of(fact)
@@ -94,7 +91,7 @@ def read_condition(fact: str, text: str) -> Condition:
     return Condition(fact, kind, sign, value, text)
 
 
-def mistakes(selector: Selector) -> Iterator[tuple[KeyPath, str]]:
+def mistakes(selector: DeviceFilter) -> Iterator[tuple[KeyPath, str]]:
     """Yield the keys and message of each feature, fact or condition that cannot be understood."""
     for index, feature in enumerate(selector.requires):
         if not is_feature(feature):
@@ -115,9 +112,9 @@ def check_selectors(config: Config) -> None:
     """Raise ConfigError with every such mistake in a file. This needs no driver."""
     problems = [
         config.tree.problem(("devices", name, index, *path), message)
-        for name, selectors in config.document.devices.items()
-        for index, selector in enumerate(selectors)
-        for path, message in mistakes(selector)
+        for name, entry in config.layout.devices.items()
+        for index, alternative in enumerate(entry.alternatives)
+        for path, message in mistakes(alternative.selector)
     ]
     if problems:
         raise report(problems)

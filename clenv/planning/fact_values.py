@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from typing import Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
-
-from clenv.config.selectors import DeviceType, device_uuid, pci_address
-from clenv.config.values import Flag, byte_size, one_of, text_of, whole_number
+from clenv.config.choices import DeviceType
+from clenv.config.scalars import (
+    byte_size,
+    choice,
+    device_uuid,
+    flag,
+    pci_address,
+    text_of,
+    whole_number,
+)
 
 Kind = Literal["text", "number", "flag", "names", "numbers", "capability", "map"]
 
@@ -18,7 +24,7 @@ _NOT_BYTES = ("max_work_group_size", "warp_size", "image_max_buffer_size", "imag
 _CANONICAL: dict[str, Callable[[Any], Any]] = {
     "pci": pci_address,
     "uuid": device_uuid,
-    "type": one_of(DeviceType).func,  # type: ignore[dict-item]
+    "type": partial(choice, DeviceType),
 }
 
 
@@ -38,7 +44,7 @@ def read_fact(name: str, kind: Kind, value: object) -> Any:
     if not text and (kind != "text" or is_exact(name)):
         return None
     if kind == "flag":
-        return _flag(text)
+        return flag(text)
     if kind == "number":
         return _number(name, text)
     return _CANONICAL.get(name, str)(text)
@@ -46,18 +52,6 @@ def read_fact(name: str, kind: Kind, value: object) -> Any:
 
 def _split(text: str) -> list[str]:
     return re.findall(r"[^\s,;]+", text)
-
-
-@cache
-def _flags() -> TypeAdapter[bool]:
-    return TypeAdapter(Flag)
-
-
-def _flag(text: str) -> bool:
-    try:
-        return _flags().validate_python(text)
-    except ValidationError:
-        raise ValueError(f"{text!r} is not a yes or no. Write true or false") from None
 
 
 def _number(name: str, text: str) -> int:

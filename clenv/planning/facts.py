@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
-
-from clenv.config.selectors import Capability as Capability
 from clenv.errors import DriverError
-from clenv.planning.fact_values import Kind, read_fact
+from clenv.planning.fact_values import Kind
+
+if TYPE_CHECKING:
+    from clenv.planning.inventory_models import DeviceFacts
 
 POWERED_DOWN = 0xFFFFFFFF
-RECORD = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 Names = tuple[str, ...]
 
 
-class DeviceFacts(BaseModel):
-    """One attribute per fact, under OpenCL's query names. None means unknown."""
+class Facts:
+    """One attribute per fact, under OpenCL's query names. None means unknown.
 
-    model_config = RECORD
+    clenv itself works on this plain form, so that opening an environment needs no pydantic.
+    Users get the model that is made from it, DeviceFacts.
+    """
 
     name: str
     """The name that the driver gives."""
@@ -184,18 +184,16 @@ class DeviceFacts(BaseModel):
     """How this part was split off. Empty for a whole device."""
     parent_device: str | None = None
     """The name of the device that this is a part of."""
-    compute_capability: Capability | None = None
+    compute_capability: tuple[int, int] | None
     """NVIDIA's compute capability, as (9, 0) in Python and "9.0" in files."""
     warp_size: int | None = None
     """Work-items that run in step, on NVIDIA."""
     cuda_attributes: dict[str, int] | None = None
     """Every CUDA device attribute, in lower case without the prefix."""
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _as_meant(cls, value: object, info: ValidationInfo) -> object:
-        name = str(info.field_name)
-        return None if value is None else read_fact(name, kind_of(name), value)
+    def __init__(self, **known: Any) -> None:
+        # pydantic warns if DeviceFacts, which gives this fact a reader, hides a default here.
+        vars(self).update({"compute_capability": None, **known})
 
     @property
     def is_usable(self) -> bool:
@@ -207,23 +205,41 @@ class DeviceFacts(BaseModel):
         if reason := self._why_unusable():
             raise DriverError(f"{self.name} {reason}. Choose another device.")
 
+    def _changed(self, **changes: Any) -> Facts:
+        return Facts(**vars(self) | changes)
+
+    def _model(self) -> DeviceFacts:
+        from clenv.planning.inventory_models import model_of
+
+        return model_of(self)
+
     def _why_unusable(self) -> str | None:
         if self.vendor_id == POWERED_DOWN:
             return "is powered down (macOS gives it the id 0xFFFFFFFF)"
         return "is not available" if self.available is False else None
 
 
-@cache
+FACTS = tuple(Facts.__annotations__)
+_KINDS: dict[str, Kind] = {
+    "int": "number",
+    "bool": "flag",
+    "Names": "names",
+    "tuple[int, ...]": "numbers",
+    "tuple[int, int]": "capability",
+    "dict[str, int]": "map",
+}
+
+
 def kind_of(fact: str) -> Kind:
     """Return the kind of value that a fact has."""
-    if fact == "compute_capability":
-        return "capability"
-    held = get_args(DeviceFacts.model_fields[fact].annotation)
-    kinds: dict[object, Kind] = {
-        int: "number",
-        bool: "flag",
-        Names: "names",
-        tuple[int, ...]: "numbers",
-        dict[str, int]: "map",
-    }
-    return kinds.get(held[0], "text") if held else "text"
+    return _KINDS.get(Facts.__annotations__[fact].removesuffix(" | None"), "text")
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "DeviceFacts":  # stored pickles may look for it here
+            from clenv.planning.inventory_models import DeviceFacts
+
+            return DeviceFacts
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

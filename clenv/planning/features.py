@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 
 
 def _listed(names: tuple[str, ...] | None, *wanted: str) -> bool | None:
     return None if names is None else any(name in names for name in wanted)
 
 
-FEATURES: dict[str, Callable[[DeviceFacts], bool | None]] = {
+FEATURES: dict[str, Callable[[Facts], bool | None]] = {
     "fp64": lambda facts: _listed(facts.extensions, "cl_khr_fp64", "cl_amd_fp64"),
     "fp16": lambda facts: _listed(facts.extensions, "cl_khr_fp16"),
     "images": lambda facts: facts.image_support,
@@ -30,7 +30,7 @@ def is_feature(name: str) -> bool:
     return name.lower() in FEATURES or name.lower().startswith(("cl_", "cles_"))
 
 
-def has_feature(facts: DeviceFacts, name: str) -> bool | None:
+def has_feature(facts: Facts, name: str) -> bool | None:
     """Does a device have a feature or an extension? None if that is unknown."""
     if name.lower() in FEATURES:
         return FEATURES[name.lower()](facts)

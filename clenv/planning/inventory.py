@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pydantic import BaseModel
+from clenv.config.choices import Api
+from clenv.config.files import StrPath
+from clenv.planning.facts import Facts
 
-from clenv.config.models import Version
-from clenv.config.values import Api, one_of
-from clenv.planning.facts import RECORD, DeviceFacts
+if TYPE_CHECKING:
+    from clenv.planning.inventory_models import PlatformRecord
 
 
-class PlatformFacts(BaseModel):
+class PlatformFacts(NamedTuple):
     """An OpenCL platform, or the CUDA driver."""
 
-    model_config = RECORD
-
-    api: Annotated[Api, one_of(Api)]
-    """The API that it implements."""
+    api: Api
     name: str
-    """The name that the driver gives."""
-    vendor: str | None = None
-    """Who makes the driver."""
-    version: str | None = None
-    """The driver's version text."""
-    devices: tuple[DeviceFacts, ...] = ()
-    """Its devices, in the driver's order."""
+    vendor: str | None
+    version: str | None
+    devices: tuple[Facts, ...]
+
+    def record(self) -> PlatformRecord:
+        """Return this as the inventory format has it."""
+        from clenv.planning.inventory_models import PlatformRecord
+
+        devices = tuple(facts._model() for facts in self.devices)
+        return PlatformRecord.model_construct(**self._replace(devices=devices)._asdict())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,7 +36,7 @@ class Found:
     """One device of an inventory, with its position there."""
 
     platform: PlatformFacts
-    facts: DeviceFacts
+    facts: Facts
     platform_position: int
     position: int
 
@@ -47,15 +48,10 @@ class Found:
         return f"{facts.board_name} ({facts.name})" if renamed else facts.name
 
 
-class Inventory(BaseModel):
+class Inventory(NamedTuple):
     """The platforms of one machine."""
 
-    model_config = RECORD
-
-    version: Version = 1
-    """The version of the inventory format."""
     platforms: tuple[PlatformFacts, ...]
-    """OpenCL platforms and the CUDA driver."""
 
     def found(self) -> Iterator[Found]:
         """Yield every device."""
@@ -65,4 +61,12 @@ class Inventory(BaseModel):
 
     def data(self) -> dict[str, Any]:
         """Return JSON data, leaving unknown facts out."""
-        return self.model_dump(mode="json", exclude_none=True)
+        from clenv.planning.inventory_models import InventoryRecord
+
+        record = InventoryRecord.model_construct(
+            platforms=tuple(p.record() for p in self.platforms)
+        )
+        return record.model_dump(mode="json", exclude_none=True)
+
+
+InventorySource = Inventory | StrPath | Mapping[str, Any]

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from clenv.config.layout import Alternative, DeviceEntry
-from clenv.config.selectors import Partition, Platform, Selector, device_uuid, pci_address
+from clenv.config.layout import Alternative, DeviceEntry, DeviceFilter, Part, PlatformFilter
+from clenv.config.scalars import device_uuid, pci_address
 from clenv.planning.conditions import read_condition
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 from clenv.planning.features import has_feature
 from clenv.planning.inventory import Found, PlatformFacts
 from clenv.planning.names import contains, is_vendor, numbers_in
@@ -29,7 +29,7 @@ def objections(entry: DeviceEntry, alternative: Alternative, found: Found) -> li
     return reasons
 
 
-def mismatches(platform: Platform, selector: Selector, found: Found) -> list[str]:
+def mismatches(platform: PlatformFilter, selector: DeviceFilter, found: Found) -> list[str]:
     """Return the keys that a device fails, as reasons. An unknown fact satisfies nothing."""
     return [
         *_platform_objections(platform, found.platform),
@@ -39,7 +39,7 @@ def mismatches(platform: Platform, selector: Selector, found: Found) -> list[str
     ]
 
 
-def _platform_objections(wanted: Platform, platform: PlatformFacts) -> Iterator[str]:
+def _platform_objections(wanted: PlatformFilter, platform: PlatformFacts) -> Iterator[str]:
     if platform.api not in wanted.api:
         yield f"is on {platform.api}, not {' or '.join(wanted.api)}"
     if wanted.name and not contains(platform.name, wanted.name):
@@ -52,7 +52,7 @@ def _platform_objections(wanted: Platform, platform: PlatformFacts) -> Iterator[
             yield f"its platform's version, {platform.version!r}, lacks {wanted.version!r}"
 
 
-def _identity_objections(wanted: Selector, facts: DeviceFacts) -> Iterator[str]:
+def _identity_objections(wanted: DeviceFilter, facts: Facts) -> Iterator[str]:
     if wanted.type and facts.type != wanted.type:
         yield f"its type is {facts.type or 'unknown'}, not {wanted.type}"
     if wanted.name and not any(contains(n, wanted.name) for n in (facts.name, facts.board_name)):
@@ -77,7 +77,7 @@ def _excluded(text: str, found: Found) -> bool:
     )
 
 
-def _ability_objections(wanted: Selector, facts: DeviceFacts) -> Iterator[str]:
+def _ability_objections(wanted: DeviceFilter, facts: Facts) -> Iterator[str]:
     for feature in wanted.requires:
         if not (has := has_feature(facts, feature)):
             yield f"is not known to have {feature}" if has is None else f"lacks {feature}"
@@ -111,7 +111,7 @@ def _size(size: int | None) -> str | None:
     return None if size is None else f"{size / 1e9:.4g} GB ({size / 2**30:.4g} GiB)"
 
 
-def _partition_objections(wanted: Partition, found: Found) -> Iterator[str]:
+def _partition_objections(wanted: Part, found: Found) -> Iterator[str]:
     facts = found.facts
     schemes = facts.partition_properties or ()
     if wanted.affinity:

@@ -4,33 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import get_args
+from typing import NamedTuple
 
-from clenv.config.selectors import DeviceType, Platform, Selector
-from clenv.config.tree import from_python
-from clenv.config.validation import validate
-from clenv.config.values import APIS
-from clenv.errors import ConfigError, SelectionError, suggest
-from clenv.planning.conditions import mistakes
+from clenv.errors import ConfigError, SelectionError
 from clenv.planning.identity import identities
 from clenv.planning.inventory import Found, Inventory
 from clenv.planning.matching import mismatches
 from clenv.planning.ranking import preference, rank
 
-_WORDS = {**dict.fromkeys(APIS, "api"), **dict.fromkeys(get_args(DeviceType), "type")}
-_PLATFORM_KEYS = {"api": "api", "platform": "name"}
-_LISTS = ("requires", "exclude")
-_KEYS = (
-    *_PLATFORM_KEYS,
-    *(key for key in Selector.model_fields if key not in ("where", "shared", "partition")),
-)
-_FORMS = "Write it as cpu, cuda:1 or name=RTX, with commas between several terms."
 
-
-@dataclass(frozen=True, slots=True)
-class Narrowing:
+class Narrowing(NamedTuple):
     """A variable as it was set, and the (platform, device) positions that it keeps."""
 
     setting: str
@@ -42,9 +25,11 @@ class Narrowing:
 
 def by_clenv_device(text: str, inventory: Inventory) -> Narrowing:
     """Keep the devices that fit every term. A number keeps only the nth of those, best first."""
+    from clenv.planning.terms import read_terms
+
     setting = f'CLENV_DEVICE="{text}"'
     try:
-        platform, selector = _read_terms(text)
+        platform, selector = read_terms(text)
     except ValueError as error:
         raise ConfigError(f"{setting}: {error}") from None
     devices = sorted(inventory.found(), key=rank)
@@ -55,40 +40,6 @@ def by_clenv_device(text: str, inventory: Inventory) -> Narrowing:
         wanted = list(dict.fromkeys(identity[found] for found in kept))[selector.pick :][:1]
         kept = [found for found in kept if identity[found] in wanted]
     return Narrowing(setting, frozenset((d.platform_position, d.position) for d in kept))
-
-
-def _read_terms(text: str) -> tuple[Platform, Selector]:
-    given: dict[str, list[str]] = {}
-    # cmd.exe keeps the quotes of `set CLENV_DEVICE="cpu"`.
-    for term in filter(None, map(str.strip, text.strip("\"'").split(","))):
-        for key, value in _read_term(term):
-            if key in given and key not in _LISTS:
-                raise ValueError(f"{key} is given twice, and every term must hold. Keep one.")
-            given.setdefault(key, []).append(value)
-    data = {key: values if key in _LISTS else values[0] for key, values in given.items()}
-    of_platform = {name: data.pop(key) for key, name in _PLATFORM_KEYS.items() if key in data}
-    try:
-        platform = validate(Platform, from_python(of_platform, "", Path(), []), [])
-        selector = validate(Selector, from_python(data, "", Path(), []), [])
-    except ConfigError as error:
-        raise ValueError(str(error)) from None
-    if wrong := [message for _, message in mistakes(selector)]:
-        raise ValueError(" ".join(wrong))
-    if selector.pick == "local_rank":
-        raise ValueError("pick takes a number here. Write `pick: local_rank` in the file.")
-    return platform, selector
-
-
-def _read_term(term: str) -> list[tuple[str, str]]:
-    key, equals, value = map(str.strip, term.partition("="))
-    if equals:
-        if key.lower() not in _KEYS:
-            raise ValueError(f"unknown key {key!r}. {suggest(key, _KEYS, 'keys')}")
-        return [(key.lower(), value.strip("\"'"))]
-    parts = [part.strip() for part in term.lower().split(":")]
-    if not all(part in _WORDS or re.fullmatch("[0-9]+", part) for part in parts):
-        raise ValueError(f"{term!r} is not an API, a type of device or key=value. {_FORMS}")
-    return [(_WORDS.get(part, "pick"), part) for part in parts]
 
 
 def by_pyopencl_ctx(

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
+from clenv.config.choices import Api
 from clenv.config.layout import Layout
-from clenv.config.values import Api
-from clenv.planning.facts import DeviceFacts
 from clenv.planning.inventory import Found
 
+if TYPE_CHECKING:
+    from clenv.planning.inventory_models import DeviceFacts
 
-@dataclass(frozen=True, slots=True)
-class Choice:
+
+class Choice(NamedTuple):
     """The device that one entry of `devices` takes, through which alternative, and why.
 
     `passed_over` has every other device, with the reason that it lost.
@@ -34,7 +35,7 @@ class Plan:
     @property
     def devices(self) -> dict[str, DeviceFacts]:
         """The facts of the device chosen for each entry of `devices`."""
-        return {name: choice.found.facts for name, choice in self._choices.items()}
+        return {name: choice.found.facts._model() for name, choice in self._choices.items()}
 
     @property
     def apis(self) -> dict[str, Api]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from clenv.config.selectors import Platform
-from clenv.config.values import APIS
-from clenv.planning.facts import DeviceFacts
+from clenv.config.choices import APIS
+from clenv.config.layout import PlatformFilter
+from clenv.planning.facts import Facts
 from clenv.planning.inventory import Found
 from clenv.planning.names import numbers_in, vendors_of
 
@@ -57,13 +57,13 @@ def rank(found: Found) -> tuple[Any, ...]:
     )
 
 
-def preference(platform: Platform, found: Found) -> tuple[int, int]:
+def preference(platform: PlatformFilter, found: Found) -> tuple[int, int]:
     """Return the sort key that goes before `rank`. The default order of APIs yields to class."""
     kind = CLASSES.index(device_class(found)) if platform.api == APIS else 0
     return kind, platform.api.index(found.platform.api)
 
 
-def advantage(platform: Platform, winner: Found, loser: Found) -> str:
+def advantage(platform: PlatformFilter, winner: Found, loser: Found) -> str:
     """Say what puts one match before another."""
     own, other = preference(platform, winner), preference(platform, loser)
     if own[0] == other[0] and own != other:
@@ -76,7 +76,7 @@ def advantage(platform: Platform, winner: Found, loser: Found) -> str:
     return "an equal, later by name or position"
 
 
-def _lanes(facts: DeviceFacts) -> int:
+def _lanes(facts: Facts) -> int:
     if facts.type != "gpu":
         return 1
     vendors = vendors_of(facts.vendor, facts.vendor_id)

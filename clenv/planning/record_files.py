@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from clenv.config import files
-from clenv.config.loader import StrPath
+from clenv.config.files import StrPath
 from clenv.config.models import format_version
 from clenv.errors import ConfigError, Location, Problem
 from clenv.planning.records import Lock, Record

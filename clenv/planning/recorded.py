@@ -11,23 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from clenv.config import files
-from clenv.config.loader import StrPath, refuse_newer
-from clenv.config.tree import KeyPath, Node, from_python
+from clenv.config.files import StrPath
+from clenv.config.loader import refuse_newer
+from clenv.config.python_reader import from_python
+from clenv.config.tree import KeyPath, Node
 from clenv.config.validation import validate
 from clenv.config.yaml_reader import read_yaml
 from clenv.errors import ConfigError, Location, Problem
 from clenv.planning import clinfo
-from clenv.planning.facts import DeviceFacts
-from clenv.planning.inventory import Inventory, PlatformFacts
-
-InventorySource = Inventory | StrPath | Mapping[str, Any]
+from clenv.planning.inventory import Inventory, InventorySource
+from clenv.planning.inventory_models import DeviceFacts, InventoryRecord, PlatformRecord
 
 _MAX_SIZE = 16 << 20
 _RECORD_IT = "Record one with `clenv devices --json` or `clinfo --json`."
 # The keys at each depth, and the one that leads deeper.
 _LEVELS = (
-    (Inventory.model_fields, "platforms"),
-    (PlatformFacts.model_fields, "devices"),
+    (InventoryRecord.model_fields, "platforms"),
+    (PlatformRecord.model_fields, "devices"),
     (DeviceFacts.model_fields, None),
 )
 
@@ -44,7 +44,7 @@ def read_inventory(source: InventorySource) -> Inventory:
     if not isinstance(tree.value, dict) or "platforms" not in tree.value:
         message = f"this is not an inventory, as it has no 'platforms'. {_RECORD_IT}"
         raise ConfigError(Problem(message, Location(tree.location.file)))
-    return validate(Inventory, tree, problems)
+    return validate(InventoryRecord, tree, problems).plain()
 
 
 def _tree(source: StrPath | Mapping[str, Any], problems: list[Problem]) -> Node:

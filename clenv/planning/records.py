@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, Field
 
+from clenv.config.choices import Api
 from clenv.config.models import Version
-from clenv.config.values import Api
-from clenv.planning.facts import RECORD
+from clenv.planning.inventory_models import RECORD
 
 Level = Literal["sources", "toolchain", "device"]
 LEVELS: tuple[Level, ...] = get_args(Level)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
+from clenv.config.choices import APIS, Api
 from clenv.config.conflicts import primary_conflicts
 from clenv.config.layout import DeviceEntry, Layout
-from clenv.config.loader import Config
-from clenv.config.values import APIS, Api
+from clenv.config.loaded import Config
 from clenv.errors import ConfigError, DriverError, Rejection, SelectionError
 from clenv.planning.conditions import check_selectors
 from clenv.planning.identity import identities
@@ -121,8 +121,8 @@ class _Selection:
                 if found.platform.api != "opencl" or offered is None:
                     continue
                 for key, wanted in (
-                    ("profiling", queue.settings.profiling),
-                    ("out_of_order", queue.settings.opencl.out_of_order),
+                    ("profiling", queue.profiling),
+                    ("out_of_order", queue.out_of_order),
                 ):
                     if wanted and not any(one.startswith(key) for one in offered):
                         where = self._config.tree.problem(("queues", queue.name), "").location

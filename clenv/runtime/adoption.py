@@ -10,9 +10,9 @@ from clenv.backends.discovery import Machine, backend
 from clenv.backends.lifetime import about_to_use_driver
 from clenv.backends.protocol import Adopted
 from clenv.config.layout import Layout, QueueEntry
-from clenv.config.loader import Config
-from clenv.config.models import Queue
+from clenv.config.loaded import Config
 from clenv.errors import ConfigError
+from clenv.planning.inventory import Inventory
 from clenv.planning.wishes import Wishes
 
 
@@ -41,7 +41,7 @@ def fitted(config: Config, index: int, adopted: Adopted) -> Config:
         )
     if not count:
         return config
-    if any(entry.queues[0].settings is queue for queue in config.document.queues.values()):
+    if entry.queues[0].declared:
         pairs = set(
             zip((queue.device for queue in entry.queues), adopted.queue_devices, strict=False)
         )
@@ -57,17 +57,17 @@ def fitted(config: Config, index: int, adopted: Adopted) -> Config:
     queues = []
     for number, device in enumerate(adopted.queue_devices):
         again = device in adopted.queue_devices[:number]
-        queues.append(QueueEntry(entry.devices[device] + f"-{number}" * again, device, Queue()))
+        queues.append(QueueEntry(entry.devices[device] + f"-{number}" * again, device))
     contexts = list(config.layout.contexts)
-    contexts[index] = replace(entry, queues=tuple(queues))
+    contexts[index] = entry._replace(queues=tuple(queues))
     # A handle had the one default queue of its device, and now has that device's first.
     handles = {
-        name: replace(h, queues=(adopted.queue_devices.index(h.queues[0]),))
+        name: h._replace(queues=(adopted.queue_devices.index(h.queues[0]),))
         if h.context == index
         else h
         for name, h in config.layout.handles.items()
     }
-    return replace(config, layout=replace(config.layout, contexts=tuple(contexts), handles=handles))
+    return replace(config, layout=config.layout._replace(contexts=tuple(contexts), handles=handles))
 
 
 def joined(
@@ -88,8 +88,6 @@ def joined(
                 if listed.facts.api == own.platform.facts.api and native in listed.devices:
                     twins[len(platforms), place] = (position, listed.devices.index(native))
         platforms.append(own.platform)
-    inventory = machine.inventory.model_copy(
-        update={"platforms": tuple(p.facts for p in platforms)}
-    )
-    whole = replace(machine, inventory=inventory, platforms=tuple(platforms))
+    inventory = Inventory(tuple(p.facts for p in platforms))
+    whole = machine._replace(inventory=inventory, platforms=tuple(platforms))
     return whole, replace(wishes, pinned=pinned, twins=twins)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from clenv.building import cache
 from clenv.building.recipe import Recipe
-from clenv.config.values import Api
+from clenv.config.choices import Api
 from clenv.errors import BuildError, ClenvError, ConfigError, DriverError, abridge
 from clenv.planning.plan import Plan
 from clenv.planning.wishes import Wishes
@@ -39,7 +39,7 @@ def build_here(recipe: Recipe, progress: Progress) -> list[Outcome]:
     _check_cache()
     layout = recipe.config.layout
     # Opened with none built, so that progress covers the slow fetch of each one's binaries.
-    lazy = replace(layout, programs=tuple(replace(p, lazy=True) for p in layout.programs))
+    lazy = layout._replace(programs=tuple(p._replace(lazy=True) for p in layout.programs))
     unbuilt = replace(recipe, config=replace(recipe.config, layout=lazy))
     with closing(Resources(unbuilt, Wishes(), {})) as resources:
 
@@ -51,9 +51,8 @@ def build_here(recipe: Recipe, progress: Progress) -> list[Outcome]:
                 cache.store(entry)
             return entry, program.cached
 
-        contexts = [resources.contexts[program.context] for program in layout.programs]
-        threaded = [index for index, context in enumerate(contexts) if context.builds_in_parallel]
-        return _run(resources.plan, work, range(len(contexts)), threaded, progress)
+        every = range(len(layout.programs))
+        return _run(resources.plan, work, every, resources.worth_threads(every), progress)
 
 
 def build_elsewhere(recipe: Recipe, plan: Plan, progress: Progress) -> list[Outcome]:

@@ -9,20 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from clenv.backends.geometry import whole_numbers
-from clenv.backends.protocol import Adopted
+from clenv.building.memo import Memo
 from clenv.building.recipe import Recipe, make_recipe, read_recipe
-from clenv.config.loader import StrPath, find_file, load_dict
+from clenv.config.files import StrPath
+from clenv.config.finding import find_file
 from clenv.errors import ConfigError
+from clenv.planning.inventory import InventorySource
 from clenv.planning.plan import Plan
 from clenv.planning.wishes import Wishes
-from clenv.runtime import adoption
-from clenv.runtime.choosing import InventorySource, plan_for, slots, survey
 from clenv.runtime.env import Env
 from clenv.runtime.placement import Key, index_of
-from clenv.runtime.resources import Progress, select
 
 if TYPE_CHECKING:
+    from clenv.backends.protocol import Adopted
     from clenv.planning.records import Level
+    from clenv.runtime.resources import Progress
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -32,6 +33,7 @@ class EnvBuilder:
     _recipe: Recipe
     _adopted: Mapping[int, Adopted] = field(default_factory=dict)
     _file: Path | None = None
+    _memo: Memo | None = None
 
     @classmethod
     def from_file(
@@ -41,7 +43,8 @@ class EnvBuilder:
 
         With no `profiles`, those in CLENV_PROFILE apply. An override is `path.to.key=value`.
         """
-        return cls(read_recipe(path, profiles, overrides), _file=Path(path).absolute())
+        recipe, memo = read_recipe(path, profiles, overrides)
+        return cls(recipe, _file=Path(path).absolute(), _memo=memo)
 
     @classmethod
     def from_dict(
@@ -52,6 +55,8 @@ class EnvBuilder:
         overrides: Iterable[str] = (),
     ) -> Self:
         """Take what a file would hold. Paths are relative to `base_dir`, by default the cwd."""
+        from clenv.config.loader import load_dict
+
         return cls(make_recipe(load_dict(data, base_dir, profiles, overrides)))
 
     def adopt(self, name: Key, context: Any, queues: Any = None) -> Self:
@@ -60,15 +65,22 @@ class EnvBuilder:
         `context` is a `pyopencl.Context` or a CUDA context. `queues`, if given, stand for those
         that the file declares in it, in order.
         """
+        from clenv.runtime import adoption
+
         names = [entry.name for entry in self._recipe.config.layout.contexts]
         return self._adopting(index_of(name, names, "context"), adoption.describe(context, queues))
 
     def _adopting(self, index: int, adopted: Adopted) -> Self:
+        from clenv.runtime import adoption
+
         recipe = replace(self._recipe, config=adoption.fitted(self._recipe.config, index, adopted))
         return replace(self, _recipe=recipe, _adopted={**self._adopted, index: adopted})
 
     def plan(self, inventory: InventorySource | None = None) -> Plan:
         """Choose devices and open nothing, on this machine or on one that was recorded."""
+        from clenv.runtime.choosing import plan_for
+        from clenv.runtime.resources import select
+
         if self._adopted and inventory is None:
             return select(self._recipe, Wishes(), self._adopted)[1]
         return plan_for(self._recipe.config, inventory)
@@ -91,6 +103,8 @@ class EnvBuilder:
 
         The entries with `pick: local_rank` vary, or if there are none, the first of `devices`.
         """
+        from clenv.runtime.choosing import slots, survey
+
         if self._adopted:
             raise ConfigError(
                 "an adopted context is on its own devices. Use build(), not build_each()."
@@ -113,7 +127,7 @@ class EnvBuilder:
         return replace(self, _recipe=replace(self._recipe, demand=demand))
 
     def _build(self, wishes: Wishes, lazy: bool = False, progress: Progress | None = None) -> Env:
-        env = Env(self._recipe, wishes, self._adopted)
+        env = Env(self._recipe, wishes, self._adopted, memo=self._memo)
         if not lazy:
             env._open(progress)
         return env

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 
 from clenv.backends.discovery import Machine, discover, hiding_variables
-from clenv.config.loader import Config
+from clenv.config.loaded import Config
+from clenv.planning.inventory import InventorySource
 from clenv.planning.narrowing import Narrowing, by_clenv_device, by_pyopencl_ctx
 from clenv.planning.plan import Plan
-from clenv.planning.recorded import InventorySource as InventorySource
-from clenv.planning.recorded import read_inventory
 from clenv.planning.selection import count_slots, resolve, wanted_apis
 from clenv.planning.wishes import Wishes
 
@@ -34,6 +33,8 @@ def plan_for(config: Config, inventory: InventorySource | None) -> Plan:
     """Resolve a config against a recorded machine, or this one, and open nothing."""
     if inventory is None:
         return choose(config, survey(config), Wishes())
+    from clenv.planning.recorded import read_inventory
+
     return resolve(config, read_inventory(inventory))
 
 

@@ -6,11 +6,13 @@ import os
 import pickle
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
+from clenv.backends.headstart import head_start
 from clenv.backends.kernel import Kernel
 from clenv.backends.lifetime import CLOSED, check_not_forked, forked_after_use
-from clenv.backends.protocol import Adopted
+from clenv.building.memo import Memo
 from clenv.building.recipe import Recipe
 from clenv.errors import StateError
 from clenv.planning.plan import Plan
@@ -19,10 +21,11 @@ from clenv.runtime import travel
 from clenv.runtime.info import EnvInfo
 from clenv.runtime.placement import Key, index_of, place
 from clenv.runtime.programs import RuntimeProgram, check_portable
-from clenv.runtime.resources import Progress, Resources
 
 if TYPE_CHECKING:
+    from clenv.backends.protocol import Adopted
     from clenv.runtime.profiling import Profile
+    from clenv.runtime.resources import Progress, Resources
 
 
 class Env:
@@ -37,12 +40,14 @@ class Env:
         wishes: Wishes | None = None,
         adopted: Mapping[int, Adopted] | None = None,
         token: str | None = None,
+        memo: Memo | None = None,
     ) -> None:
         self._recipe = recipe
         self._layout = recipe.config.layout
         self._wishes = wishes or Wishes()
         self._adopted = adopted or {}
         self._token = token or os.urandom(16).hex()
+        self._memo = memo
         self._description: bytes | None = None
         self._lock = threading.RLock()
         self._resources: Resources | None = None
@@ -186,14 +191,22 @@ class Env:
             with self._lock:
                 self._check()
                 if self._resources is None:
-                    wishes = travel.with_worker_slot(self._wishes)
-                    self._resources = Resources(self._recipe, wishes, self._adopted, progress)
+                    self._resources = self._make(progress)
+                    if self._memo:
+                        self._memo.keep()
                     if path := os.environ.get("CLENV_TRACE"):
                         from clenv.runtime.profiling import trace_to
 
                         trace_to(path, self._resources)
         self._resources.lifetime.check()
         return self._resources
+
+    def _make(self, progress: Progress | None) -> Resources:
+        with nullcontext() if self._adopted else head_start(self._layout):
+            from clenv.runtime.resources import Resources  # while the driver starts
+
+            wishes = travel.with_worker_slot(self._wishes)
+            return Resources(self._recipe, wishes, self._adopted, progress)
 
     def _chosen(self) -> Resources:
         """Return what was opened, which still tells of its devices after close."""

@@ -7,12 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from clenv.backends.kernel import Extent, Kernel
-from clenv.backends.protocol import Context, JitReport, Program
 from clenv.backends.steps import Site
+from clenv.config.choices import Api
 from clenv.config.layout import ContextEntry
-from clenv.config.values import Api
 from clenv.errors import ConfigError, LaunchError, suggest
-from clenv.planning.facts import DeviceFacts
 from clenv.runtime.placement import Key, index_of
 from clenv.runtime.programs import RuntimeProgram, described, specialized
 from clenv.runtime.recording import Recording, refuse_while_recording
@@ -21,6 +19,8 @@ from clenv.runtime.requirements import Names, shortfalls
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+    from clenv.backends.protocol import Context, JitReport, Program
+    from clenv.planning.inventory_models import DeviceFacts
     from clenv.runtime.env import Env
 
 
@@ -61,7 +61,7 @@ class EnvInfo:
     @property
     def facts(self) -> DeviceFacts:
         """What is known about the device."""
-        return self.env._chosen().facts[self._entry.devices[self.device_index]]
+        return self.env._chosen().facts[self._entry.devices[self.device_index]]._model()
 
     @property
     def platform(self) -> Any:

@@ -14,7 +14,7 @@ from clenv.building.snapshot import Snapshot
 from clenv.config import files
 from clenv.errors import ConfigError, Difference, LockError, suggest
 from clenv.planning.drift import Demand, machine_drift, profile_title, source_drift
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 from clenv.planning.plan import Plan
 from clenv.planning.record_files import read_lock
 from clenv.planning.records import LEVELS, DeviceRecord, Level, Lock, MachineRecord, Setup, Sources
@@ -118,7 +118,7 @@ def machine_of(recipe: Recipe, plan: Plan, late: Iterable[RuntimeProgram] = ()) 
     return MachineRecord(devices=devices)
 
 
-def architecture(facts: DeviceFacts) -> str:
+def architecture(facts: Facts) -> str:
     """Name what a CUDA binary is built for."""
     return "sm_{}{}".format(*facts.compute_capability or ("", ""))
 
@@ -148,7 +148,7 @@ def updated(
     return Lock(version=1, level=level, setups=tuple(sorted(setups, key=lambda s: s.profiles)))
 
 
-def _model(facts: DeviceFacts) -> str:
+def _model(facts: Facts) -> str:
     renamed = facts.board_name not in (None, "", facts.name)
     return f"{facts.board_name} ({facts.name})" if renamed else facts.name
 
@@ -157,7 +157,7 @@ def _tools_known(machine: MachineRecord) -> int:
     return sum(bool(d.compiler) + bool(d.linker) for d in machine.devices.values())
 
 
-def _cuda_tools(recipe: Recipe, facts: DeviceFacts, snapshots: Sequence[Snapshot]) -> Tools:
+def _cuda_tools(recipe: Recipe, facts: Facts, snapshots: Sequence[Snapshot]) -> Tools:
     """A bundle's binaries are used whatever is installed, so the tools that made them count."""
     packed = recipe.packed.cuda_tools.get(architecture(facts)) if recipe.packed else None
     return packed if packed and snapshots else cuda_tools(snapshots)

@@ -10,13 +10,9 @@ from typing import Any
 
 from clenv.building.reading import take_snapshot
 from clenv.building.snapshot import Snapshot
+from clenv.config.choices import Api
 from clenv.config.conflicts import check_code
-from clenv.config.cuda import checked
-from clenv.config.programs import Program, Unit
-from clenv.config.tree import from_python
-from clenv.config.validation import report, validate
-from clenv.config.values import Api
-from clenv.errors import ConfigError, Problem, StateError
+from clenv.errors import ConfigError, Problem, StateError, report
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +38,10 @@ def _program(context: int, name: str, snapshots: dict[Api, Snapshot]) -> Runtime
 
 def described(context: int, keys: Mapping[str, Any]) -> RuntimeProgram:
     """Read a program from a file's keys, with paths relative to the working directory."""
+    from clenv.config.programs import Program
+    from clenv.config.python_reader import from_python
+    from clenv.config.validation import validate
+
     if "context" in keys:
         raise ConfigError("compile() builds in its handle's context. Remove context=.")
     problems: list[Problem] = []
@@ -61,6 +61,9 @@ def specialized(
     context: int, name: str, snapshots: dict[Api, Snapshot], defines: Mapping[str, Any]
 ) -> RuntimeProgram:
     """Lay defines over a program's, with no file read again."""
+    from clenv.config.cuda import checked
+    from clenv.config.programs import Unit
+
     added = checked(Unit, {"defines": defines}, "specialize()").defines
     units = [unit for snapshot in snapshots.values() for unit in snapshot.units]
     if all(unit.binary is not None for unit in units):

@@ -10,7 +10,7 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from clenv.building.describing import describe_code, describe_sources
-from clenv.config.values import Api
+from clenv.config.choices import Api
 from clenv.planning.records import CodeRecord, Identity, Provenance
 from clenv.runtime.locking import machine_of
 from clenv.runtime.programs import RuntimeProgram

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
-from clenv.backends.protocol import Context
 from clenv.backends.steps import Step, submit
 from clenv.errors import LaunchError, StateError
+
+if TYPE_CHECKING:
+    from clenv.backends.protocol import Context
 
 
 class Recording:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from clenv.config.values import APIS
+from clenv.config.choices import APIS
 from clenv.errors import suggest
 from clenv.planning.features import FEATURES, has_feature, is_feature
 

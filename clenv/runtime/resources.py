@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from clenv.backends.ambient import ambient_variables
@@ -14,10 +14,10 @@ from clenv.backends.lifetime import Lifetime
 from clenv.backends.protocol import Adopted, Context, ContextRequest, Program
 from clenv.building.recipe import Recipe
 from clenv.building.snapshot import Snapshot
-from clenv.config.selectors import Partition
-from clenv.config.values import Api
+from clenv.config.choices import Api
+from clenv.config.layout import Part
 from clenv.errors import BuildError, DriverError, suggest
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 from clenv.planning.inventory import Found
 from clenv.planning.plan import Plan
 from clenv.planning.selection import wanted_apis
@@ -59,7 +59,7 @@ class Resources:
         self.variables = ambient_variables(wanted_apis(self._layout))
         self.lifetime = Lifetime()
         self.contexts: list[Context] = []
-        self.facts: dict[str, DeviceFacts] = {}
+        self.facts: dict[str, Facts] = {}
         self.programs: dict[ProgramKey, Program] = {}
         self._building: dict[ProgramKey, threading.Lock] = {}
         try:
@@ -85,7 +85,7 @@ class Resources:
     def _devices(self, machine: Machine) -> dict[str, Any]:
         """Return each entry's native device, making the parts of a device in one go."""
         devices = {}
-        parts: dict[Found, dict[str, Partition]] = {}
+        parts: dict[Found, dict[str, Part]] = {}
         for name, choice in self.plan._choices.items():
             found = choice.found
             devices[name] = machine.platforms[found.platform_position].devices[found.position]
@@ -104,12 +104,21 @@ class Resources:
     def build_all(self, indices: Sequence[int], progress: Progress | None = None) -> None:
         """Build the file's programs, in threads where the compiler gains from them."""
         programs = self._layout.programs
-        threaded = [i for i in indices if self.contexts[programs[i].context].builds_in_parallel]
-        with started(self.program, threaded) as results:
+        with started(self.program, self.worth_threads(indices)) as results:
             for index in indices:
                 if progress:
                     progress(programs[index].name)
                 results[index].result() if index in results else self.program(index)
+
+    def worth_threads(self, indices: Iterable[int]) -> list[int]:
+        """Return those of the file's programs that build sooner side by side."""
+
+        def gains(index: int) -> bool:
+            context = self._layout.programs[index].context
+            snapshot = self._recipe.snapshots[index][self.plan._api(context)]
+            return self.contexts[context].gains_from_thread(snapshot)
+
+        return list(filter(gains, indices))
 
     def program(self, key: ProgramKey) -> Program:
         """Return a program, building it if this is its first use."""

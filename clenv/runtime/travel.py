@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from clenv.errors import StateError
 from clenv.planning.wishes import Wishes
 
 if TYPE_CHECKING:
@@ -33,10 +34,19 @@ def arrive(make: Callable[..., Env], token: str, description: bytes) -> Env:
     with _lock:
         env = _known.get(token)
         if env is None:
-            arguments: tuple[Any, ...] = pickle.loads(description)
-            env = _known[token] = _received[token] = make(*arguments, token=token)
+            env = _known[token] = _received[token] = make(*_unpickled(description), token=token)
             env._description = description  # it goes on as it came, so that its hash is the same
         return env
+
+
+def _unpickled(description: bytes) -> tuple[Any, ...]:
+    try:
+        return tuple(pickle.loads(description))
+    except (AttributeError, ImportError, TypeError) as error:
+        raise StateError(
+            f"this environment was pickled by another release of clenv or Python ({error}). "
+            "Install the same in both processes. To store an environment, use `clenv pack`."
+        ) from None
 
 
 def forget(env: Env) -> None:

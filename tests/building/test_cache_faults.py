@@ -108,7 +108,7 @@ def test_sixteen_processes_share_a_cold_cache_and_one_is_killed_writing(device, 
     assert leftover.exists()  # for all that the cache knows, its writer is alive
     os.utime(leftover, (0, 0))
     cache.prune(cache.limit())
-    assert [path.suffix for path in cache.folder().iterdir()] == [".entry"]
+    assert sorted(path.suffix for path in cache.folder().iterdir()) == [".entry", ".memo"]
 
 
 def test_a_cache_that_cannot_be_written_costs_one_warning(target, write, monkeypatch):
@@ -140,7 +140,7 @@ def test_the_least_recently_used_entries_make_room(monkeypatch):
 def test_the_limit_holds_though_the_folder_is_not_listed_at_each_write(monkeypatch):
     monkeypatch.setenv("CLENV_CACHE_SIZE", "400 kB")
     listings, contents = [], cache.contents
-    monkeypatch.setattr(cache, "contents", lambda: listings.append(1) or contents())
+    monkeypatch.setattr(cache, "contents", lambda *kind: listings.append(1) or contents(*kind))
     for number in range(300):
         cache.store(entry(number))
     assert len(listings) < 100

@@ -5,8 +5,9 @@ import pytest
 from clenv import BuildError, ConfigError, EnvBuilder
 from clenv.building.flatten import flatten
 from clenv.building.reading import MAX_FILES, MAX_INCLUDE_DEPTH, MAX_SOURCE_SIZE
-from clenv.config.layers import MAX_FILE_SIZE, MAX_LAYERS
+from clenv.config.layers import MAX_LAYERS
 from clenv.config.loader import load_file
+from clenv.config.outside import MAX_FILE_SIZE
 from clenv.config.tree import MAX_DEPTH, MAX_NODES
 
 

@@ -13,8 +13,8 @@ from clenv import ConfigError, EnvBuilder
 from clenv.config.dumping import config_digest, dump_config
 from clenv.config.loader import load_dict, load_file
 from clenv.config.overrides import dotted
-from clenv.config.selectors import device_uuid, pci_address
-from clenv.config.values import byte_size
+from clenv.config.references import lay_out
+from clenv.config.scalars import byte_size, device_uuid, pci_address
 from tests.generated import examples
 
 SAMPLE = """\
@@ -93,15 +93,21 @@ def file(tmp_path_factory):
 
 def check_loads_or_is_refused(path, overrides=()):
     try:
-        config = EnvBuilder.from_file(path, overrides=overrides)._recipe.config
+        builder = EnvBuilder.from_file(path, overrides=overrides)
     except ConfigError as error:
         assert error.problems
         assert all(problem.location and problem.message for problem in error.problems)
     else:
+        config = builder._recipe.config
         check_round_trip(config, path.with_name("dumped.json"))
+        if builder._memo:
+            builder._memo.keep()
+        recalled = EnvBuilder.from_file(path, overrides=overrides)
+        assert (recalled._memo, recalled._recipe) == (None, builder._recipe)
 
 
 def check_round_trip(config, scratch):
+    assert lay_out(config.document, config.tree) == config.layout
     dumped = json.dumps(dump_config(config))
     scratch.write_text(dumped)
     for again in (load_dict(json.loads(dumped), config.folder), load_file(scratch)):

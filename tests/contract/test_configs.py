@@ -6,7 +6,7 @@ import pytest
 from clenv import EnvBuilder, SelectionError
 from clenv.building.recipe import make_recipe
 from clenv.config.loader import load_file
-from clenv.planning.inventory import Inventory
+from clenv.planning.inventory_models import InventoryRecord
 from clenv.planning.selection import resolve
 from clenv.planning.wishes import Wishes
 from tests.support import ROOT, need, targets
@@ -17,8 +17,8 @@ SAMPLES = np.random.default_rng(0).random(256, dtype=np.float32)
 CARDS = [{"name": f"GPU {n}", "type": "gpu", "pci": f"0000:0{n}:00.0"} for n in range(2)]
 CPU = {"api": "opencl", "name": "PoCL", "devices": [{"name": "CPU", "type": "cpu"}]}
 GPUS = [{"api": api, "name": "NVIDIA", "devices": CARDS} for api in ("cuda", "opencl")]
-NODE = Inventory.model_validate({"platforms": [CPU, *GPUS]})
-LAPTOP = Inventory.model_validate({"platforms": [CPU]})
+NODE = InventoryRecord.model_validate({"platforms": [CPU, *GPUS]}).plain()
+LAPTOP = InventoryRecord.model_validate({"platforms": [CPU]}).plain()
 
 # On the node: the API and the devices. On the laptop: whether it plans.
 PLANS = {

@@ -46,11 +46,11 @@ def test_selection_ignores_the_order_of_the_inventory(inventory, entries, data):
         if not all(device.pci for device in platform.devices):
             return platform
         devices = data.draw(st.permutations(platform.devices))
-        return platform.model_copy(update={"devices": tuple(devices)})
+        return platform._replace(devices=tuple(devices))
 
     platforms = tuple(map(shuffled, data.draw(st.permutations(inventory.platforms))))
     builder = EnvBuilder.from_dict({"devices": {f"d{i}": one for i, one in enumerate(entries)}})
-    other = inventory.model_copy(update={"platforms": platforms})
+    other = inventory._replace(platforms=platforms)
     assert outcome(builder, other) == outcome(builder, inventory)
 
 
@@ -107,4 +107,4 @@ def test_any_fact_is_read_or_refused_by_name(fact, value):
     except ConfigError as error:
         assert fact.partition(".")[0] in str(error)
     else:
-        assert read_inventory(json.loads(inventory.model_dump_json())) == inventory
+        assert read_inventory(json.loads(json.dumps(inventory.data()))) == inventory

@@ -5,7 +5,7 @@ import yaml
 
 from clenv import ConfigError, SelectionError
 from clenv.config.loader import load_dict
-from clenv.planning.inventory import Inventory
+from clenv.planning.inventory_models import InventoryRecord
 from clenv.planning.selection import resolve
 
 
@@ -19,7 +19,9 @@ CUDA = {"api": "cuda", "name": "CUDA", "devices": [card(1), card(2)]}
 
 
 def plan(text, *platforms):
-    inventory = Inventory.model_validate({"platforms": platforms or (CPU, NVIDIA, CUDA)})
+    inventory = InventoryRecord.model_validate(
+        {"platforms": platforms or (CPU, NVIDIA, CUDA)}
+    ).plain()
     return resolve(load_dict(yaml.safe_load(text) or {}), inventory)
 
 

@@ -5,7 +5,6 @@ import pickle
 import shutil
 import stat
 import zipfile
-from dataclasses import replace
 
 import pytest
 
@@ -173,16 +172,10 @@ def no_compiler(monkeypatch):
             found = real(config)
             platforms = []
             for platform in found.platforms:
-                bare = [
-                    d.model_copy(update={"compiler_available": False})
-                    for d in platform.facts.devices
-                ]
-                facts = platform.facts.model_copy(update={"devices": tuple(bare)})
-                platforms.append(replace(platform, facts=facts))
-            inventory = found.inventory.model_copy(
-                update={"platforms": tuple(p.facts for p in platforms)}
-            )
-            return replace(found, inventory=inventory, platforms=tuple(platforms))
+                bare = tuple(d._changed(compiler_available=False) for d in platform.facts.devices)
+                platforms.append(platform._replace(facts=platform.facts._replace(devices=bare)))
+            inventory = found.inventory._replace(platforms=tuple(p.facts for p in platforms))
+            return found._replace(inventory=inventory, platforms=tuple(platforms))
 
         def missing(*arguments, **named):
             raise BuildError("no compiler")

@@ -187,3 +187,17 @@ def test_a_missing_engine_names_its_extra(extra, package):
             print(error)
     """
     assert f"Install the extra pyclenv[{extra}]" in python(code)
+
+
+def test_a_handle_from_another_release_is_refused_with_the_remedy():
+    arrive, (make, _, description) = EnvBuilder.from_dict({}).build(lazy=True).__reduce__()
+    assert b"Layout" in description
+    with pytest.raises(clenv.StateError, match="another release of clenv .*`clenv pack`"):
+        arrive(make, "another token", description.replace(b"Layout", b"Lay_up"))
+
+
+def test_facts_unpickle_under_either_modules_name():
+    facts = clenv.DeviceFacts(name="H100", compute_capability="9.0")
+    data = pickle.dumps(facts, protocol=2).replace(b"inventory_models\n", b"facts\n")
+    assert b"clenv.planning.facts\nDeviceFacts" in data
+    assert pickle.loads(data) == facts

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from clenv.backends.cuda.array import Array, Pinned
 from clenv.backends.cuda.control import Context, context_flags
 from clenv.backends.cuda.draining import wait_for_calls_in_flight
 from clenv.backends.cuda.driver import Owned, borrowed, check, cu, current, primary_context
-from clenv.backends.cuda.images import build_image
+from clenv.backends.cuda.images import build_image, is_ready
 from clenv.backends.cuda.kernel import CudaKernel, CudaStep
 from clenv.backends.cuda.module import CudaProgram
 from clenv.backends.cuda.natives import Device, Stream
@@ -34,16 +34,15 @@ from clenv.backends.steps import Site
 from clenv.building.snapshot import Snapshot
 from clenv.config.layout import QueueEntry
 from clenv.errors import ConfigError, DriverError
+from clenv.planning.inventory import PlatformFacts
 
 
 class CudaContext:
     """Makes its context current only for the length of a call."""
 
-    builds_in_parallel = True
-
     def __init__(self, request: ContextRequest) -> None:
         self.devices: tuple[Device, ...] = tuple(request.devices)
-        self.platform = request.platform
+        self._platform: PlatformFacts = request.platform
         self.lifetime = Lifetime()
         self.queues: list[Stream] = []
         self._facts = request.facts[0]
@@ -54,13 +53,17 @@ class CudaContext:
         self.native = Context(reference.raw, self.lifetime, self.close)
         adopted = request.adopted.queues if request.adopted else ()
         try:
-            self.native._apply(request.entry.settings.cuda, set_flags)
+            self.native._apply(request.entry.cuda, set_flags)
             for index, queue in enumerate(request.entry.queues):
                 self.queues.append(self._stream(queue, adopted[index] if adopted else None))
             self._arguments = [Arguments(queue, int(self.devices[0])) for queue in self.queues]
         except BaseException:
             self.close()
             raise
+
+    @cached_property
+    def platform(self) -> Any:
+        return self._platform.record()
 
     @property
     def _reference(self) -> Owned:
@@ -75,27 +78,29 @@ class CudaContext:
         return owned
 
     def _stream(self, queue: QueueEntry, adopted: Any) -> Stream:
-        settings = queue.settings.cuda
         lowest, highest = self.native.stream_priority_range
         asked = {"high": highest, "normal": 0, "low": lowest}.get(
-            str(settings.priority), settings.priority
+            str(queue.priority), queue.priority or 0
         )
         priority = max(highest, min(int(asked), lowest))
         if adopted is None:
             with current(self.native.raw):
-                made = cu.cuStreamCreateWithPriority(int(settings.non_blocking), priority)
+                made = cu.cuStreamCreateWithPriority(int(bool(queue.non_blocking)), priority)
             owned = self._own(check(made, f"make queue {queue.name!r}"), cu.cuStreamDestroy)
         else:
             owned = borrowed(adopted)
         stream = Stream(owned, self.lifetime, int(self.native), self._neighbours)
-        wanted = {"priority": priority, "non_blocking": settings.non_blocking}
-        for key in settings.model_fields_set if adopted is not None else ():
-            if getattr(stream, key) != wanted[key]:
+        wanted = {"priority": priority, "non_blocking": queue.non_blocking}
+        for key in wanted if adopted is not None else ():
+            if getattr(queue, key) is not None and getattr(stream, key) != wanted[key]:
                 raise ConfigError(
                     f"queue {queue.name!r} sets {key}, and the adopted stream differs. "
                     "Remove the key, or adopt another stream."
                 )
         return stream
+
+    def gains_from_thread(self, snapshot: Snapshot) -> bool:
+        return not is_ready(snapshot, self._facts.compute_capability or (0, 0), self._prebuilt)
 
     def build(self, snapshot: Snapshot) -> CudaProgram:
         started = time.perf_counter()
@@ -170,16 +175,16 @@ def _forget(made: list[Any], reference: Any) -> None:
 def _open(request: ContextRequest) -> tuple[Owned, int, Callable[[int], Any]]:
     """Return the context, the one that other libraries' arrays are in, and its flags' setter."""
     (device,), entry = request.devices, request.entry
-    if not entry.settings.cuda.primary and (request.adopted or device._green_context):
+    if not entry.cuda.primary and (request.adopted or device._green_context):
         kind = (
             "adopted" if request.adopted else "on a partition, which rests on the primary context"
         )
         raise ConfigError(f"context {entry.name!r} is {kind}. Remove its `primary: false`.")
     if request.adopted:
         return borrowed(request.adopted.context), int(request.adopted.context), cu.cuCtxSetFlags
-    if not entry.settings.cuda.primary:
+    if not entry.cuda.primary:
         parameters = (None,) if BINDINGS_MAJOR > 12 else ()
-        made = cu.cuCtxCreate(*parameters, context_flags(entry.settings.cuda), device.raw)
+        made = cu.cuCtxCreate(*parameters, context_flags(entry.cuda), device.raw)
         raw = check(made, f"make context {entry.name!r} on {request.facts[0].name}")
         cu.cuCtxPopCurrent()
         return Owned(raw, cu.cuCtxDestroy), int(raw), cu.cuCtxSetFlags

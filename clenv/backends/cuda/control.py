@@ -10,7 +10,8 @@ from typing import Any, Self, get_args
 from clenv.backends.cuda.driver import borrowed, check, cu, current
 from clenv.backends.cuda.natives import Native
 from clenv.backends.lifetime import Lifetime
-from clenv.config.cuda import CacheConfig, ContextFlag, CudaContext, Limits, Schedule, checked
+from clenv.config.choices import CacheConfig, ContextFlag, Schedule
+from clenv.config.layout import CudaSettings
 from clenv.errors import ConfigError, DriverError, StateError, suggest
 
 _SCHEDULES = dict(zip(get_args(Schedule), (0, 1, 2, 4), strict=True))
@@ -18,6 +19,15 @@ _SCHEDULE_MASK = 7
 _FLAGS = {
     name: int(getattr(cu.CUctx_flags, f"CU_CTX_{name.upper()}")) for name in get_args(ContextFlag)
 }
+_LIMITS = (
+    "stack_size",
+    "printf_fifo_size",
+    "malloc_heap_size",
+    "dev_runtime_sync_depth",
+    "dev_runtime_pending_launch_count",
+    "max_l2_fetch_granularity",
+    "persisting_l2_cache_size",
+)
 _DETACHED = "this CUDA context was detached. Build the environment again to use it."
 
 _open_contexts: weakref.WeakSet[Context] = weakref.WeakSet()
@@ -31,7 +41,7 @@ class Limit:
     granted: int | None
 
 
-def context_flags(settings: CudaContext, present: int = 0) -> int:
+def context_flags(settings: CudaSettings, present: int = 0) -> int:
     """Return the driver's flags with the settings laid over them."""
     if settings.schedule is not None:
         present = present & ~_SCHEDULE_MASK | _SCHEDULES[settings.schedule]
@@ -133,9 +143,12 @@ class Context(Native):
 
     @cache_config.setter
     def cache_config(self, value: str) -> None:
-        word = (
-            checked(CudaContext, {"cache_config": value}, "context").cache_config or "prefer_none"
-        )
+        from clenv.config.cuda import CudaContext, checked
+
+        settings = checked(CudaContext, {"cache_config": value}, "context")
+        self._prefer(settings.cache_config or "prefer_none")
+
+    def _prefer(self, word: CacheConfig) -> None:
         choice = cu.CUfunc_cache(get_args(CacheConfig).index(word))
         self._ask("set the cache preference", cu.cuCtxSetCacheConfig, choice)
 
@@ -145,7 +158,7 @@ class Context(Native):
         with current(self.raw):
             return {
                 name: Limit(self._asked.get(name), cu.cuCtxGetLimit(_limit(name))[1])
-                for name in Limits.model_fields
+                for name in _LIMITS
             }
 
     def get_limit(self, name: str) -> int:
@@ -154,23 +167,27 @@ class Context(Native):
 
     def set_limit(self, name: str, value: int | str) -> Limit:
         """Ask for a limit, as a number or as text such as "64 MiB". The driver may round it."""
+        from clenv.config.cuda import Limits, checked
+
         _limit(name)
-        asked = getattr(checked(Limits, {name: "" if value is None else value}, "set_limit"), name)
+        limits = checked(Limits, {name: "" if value is None else value}, "set_limit")
+        return self._set_limit(name, getattr(limits, name))
+
+    def _set_limit(self, name: str, asked: int) -> Limit:
         if asked != self.get_limit(name):  # after a launch, even the same value may be refused
             self._on_limit(name, f"set to {asked}", cu.cuCtxSetLimit, asked)
         self._asked[name] = asked
         return Limit(asked, self.get_limit(name))
 
-    def _apply(self, settings: CudaContext, set_flags: Callable[[int], Any]) -> None:
+    def _apply(self, settings: CudaSettings, set_flags: Callable[[int], Any]) -> None:
         present = self._flag_bits()
         if (wanted := context_flags(settings, present)) != present:
             # map_host is always on, and refused if it is asked for again.
             self._ask("set the context's flags", set_flags, wanted & ~_FLAGS["map_host"])
         if settings.cache_config:
-            self.cache_config = settings.cache_config
-        for name, value in settings.limits:
-            if value is not None:
-                self.set_limit(name, value)
+            self._prefer(settings.cache_config)
+        for name, value in settings.limits.items():
+            self._set_limit(name, value)
 
     def _flag_bits(self) -> int:
         return int(self._ask("read a context's flags", cu.cuCtxGetFlags))
@@ -194,8 +211,6 @@ class Context(Native):
 
 
 def _limit(name: str) -> Any:
-    if name not in Limits.model_fields:
-        raise ConfigError(
-            f"there is no limit {name!r}. {suggest(str(name), Limits.model_fields, 'limits')}"
-        )
+    if name not in _LIMITS:
+        raise ConfigError(f"there is no limit {name!r}. {suggest(str(name), _LIMITS, 'limits')}")
     return getattr(cu.CUlimit, f"CU_LIMIT_{name.upper()}")

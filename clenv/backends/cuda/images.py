@@ -10,9 +10,9 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from clenv.backends.cuda import jit, nvrtc
-from clenv.backends.cuda.compiler import Compilation, without_own_reports
 from clenv.backends.cuda.cubin import (
     entry_symbols,
     fatbin_cubins,
@@ -24,7 +24,10 @@ from clenv.backends.cuda.signatures import TAG
 from clenv.backends.signature import Signature, signature_data, signature_from
 from clenv.building import cache
 from clenv.building.snapshot import Snapshot
-from clenv.errors import BuildError, DriverError
+from clenv.errors import BuildError, ClenvError, DriverError
+
+if TYPE_CHECKING:
+    from clenv.backends.cuda.compiler import Compilation
 
 _DEVICE_RUNTIME = re.compile(r"^__nv_static_|mem(set|cpy)_3d_device")
 _ARCHITECTURE = ("-arch", "--gpu-architecture")
@@ -32,8 +35,7 @@ _ARCHITECTURE = ("-arch", "--gpu-architecture")
 _MATH_FLAGS = {"ftz": "ftz", "prec-div": "prec-div", "prec-sqrt": "prec-sqrt", "fmad": "fma"}
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """A kernel's symbol in the image, and its parameters if they are known."""
 
     symbol: str
@@ -60,10 +62,7 @@ def build_image(
 ) -> Image:
     """Make the image for a GPU of this compute capability, or raise BuildError."""
     jit.check_together(snapshot)
-    kinds = [_kind(unit) for unit in snapshot.units]
-    linked = (
-        len(kinds) > 1 or snapshot.lto or snapshot.device_runtime or kinds[0] in ("ltoir", "object")
-    )
+    kinds, linked = _kinds(snapshot)
     if kinds != ["source"] and not linked:
         return _as_given(snapshot, kinds[0], capability)
 
@@ -72,29 +71,54 @@ def build_image(
         jit.refuse(snapshot, jit.LOAD_TIME, "the linker must find every symbol in the units")
         if not {"source", "ptx", "ltoir"} & set(kinds):
             jit.refuse(snapshot, snapshot.jit, "every unit is machine code already")
-    # Addresses differ in every process, and only their presence changes the code.
-    symbols = {"global_symbols": True} if "global_symbols" in snapshot.jit else {}
-    keyed = replace(snapshot, jit=snapshot.jit | symbols)
-    portable_key = cache.build_key(keyed, capability)
+    portable_key = _key(snapshot, capability)
     if entry := (prebuilt or {}).get(portable_key):
         return _from_entry(entry)
 
-    tools: list[object] = []
-    if "source" in kinds:
-        if reason := nvrtc.toolchain().cannot_target(capability):
-            raise DriverError(f"program {snapshot.name!r} cannot be built for {device}: {reason}")
-        tools.append(nvrtc.identity())
-    if linked:
-        from clenv.backends.cuda import linker
-
-        tools.append(linker.version())
-    key = cache.build_key(keyed, capability, tools)
+    if "source" in kinds and (reason := nvrtc.toolchain().cannot_target(capability)):
+        raise DriverError(f"program {snapshot.name!r} cannot be built for {device}: {reason}")
+    key = _key(snapshot, capability, _tools(kinds, linked))
     if entry := cache.fetch(key):
         return _from_entry(replace(entry, key=portable_key))
     image = _make(snapshot, capability, f"{device} (CUDA)", linked, "ltoir" in kinds)
     entry = _to_entry(key, snapshot.name, image)
     cache.store(entry)
     return replace(image, cache_entry=replace(entry, key=portable_key))
+
+
+def is_ready(
+    snapshot: Snapshot, capability: tuple[int, int], prebuilt: Mapping[str, cache.Entry]
+) -> bool:
+    """Is the image in a bundle or the cache? Any mistake is left for `build_image` to report."""
+    if prebuilt and _key(snapshot, capability) in prebuilt:
+        return True
+    try:
+        return cache.holds(_key(snapshot, capability, _tools(*_kinds(snapshot))))
+    except ClenvError:
+        return False
+
+
+def _kinds(snapshot: Snapshot) -> tuple[list[str], bool]:
+    """Return what each unit is, and whether they need the linker."""
+    kinds = [_kind(unit) for unit in snapshot.units]
+    alone = len(kinds) == 1 and kinds[0] not in ("ltoir", "object")
+    return kinds, not alone or snapshot.lto or snapshot.device_runtime
+
+
+def _tools(kinds: list[str], linked: bool) -> list[object]:
+    tools: list[object] = [nvrtc.identity()] if "source" in kinds else []
+    if linked:
+        from clenv.backends.cuda import linker
+
+        tools.append(linker.version())
+    return tools
+
+
+def _key(snapshot: Snapshot, *target: object) -> str:
+    # Addresses differ in every process, and only their presence changes the code.
+    if "global_symbols" in snapshot.jit:
+        snapshot = replace(snapshot, jit=snapshot.jit | {"global_symbols": True})
+    return cache.build_key(snapshot, *target)
 
 
 def by_source_name(symbols: Sequence[str]) -> dict[str, str]:
@@ -144,6 +168,8 @@ def _as_given(snapshot: Snapshot, kind: str, capability: tuple[int, int]) -> Ima
 def _make(
     snapshot: Snapshot, capability: tuple[int, int], target: str, linked: bool, has_ltoir: bool
 ) -> Image:
+    from clenv.backends.cuda.compiler import Compilation, without_own_reports
+
     architecture = "-arch=" + snapshot.jit.get("target", "sm_{}{}".format(*capability))
     compilations, parts, logs = [], [], []
     for unit in snapshot.units:

@@ -29,7 +29,7 @@ from clenv.backends.kernel import Kernel, Refusal
 from clenv.backends.shortcut import remember
 from clenv.backends.steps import Site, submit
 from clenv.errors import ClenvError
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 
 # A launch this large in blocks this small leaves most of the GPU idle for long enough to matter.
 _LARGE_LAUNCH, _SMALL_BLOCK = 1 << 16, 32
@@ -48,7 +48,7 @@ class CudaKernel(Kernel):
         site: Site,
         stream: Stream,
         device: int,
-        facts: DeviceFacts,
+        facts: Facts,
     ) -> None:
         self.name = name
         self.signature = program.kernels[name].signature
@@ -79,9 +79,7 @@ class CudaKernel(Kernel):
 
         # For the shortcut.
         self._configurations: dict[Any, object] = {}
-        self._block = Block(sizes)
-        self._data, self._pointers = memoryview(self._block.data).cast("B"), self._block.pointers
-        self._lock = threading.Lock()
+        self._spares = [self._new_spare()]
         self._device = device
         self._cupy: type | None = None
         self._cupy_stream: Any = None
@@ -115,6 +113,11 @@ class CudaKernel(Kernel):
         except Refusal as refusal:
             raise self._bad_launch(refusal) from None
         self._configurations = {}
+
+    def _new_spare(self) -> tuple[memoryview, object, Block]:
+        """Return room for one launch's arguments, the driver's view of it, and its owner."""
+        block = Block(self._sizes_of)
+        return memoryview(block.data).cast("B"), block.pointers, block
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUfunction_attribute, _ATTRIBUTE + name)

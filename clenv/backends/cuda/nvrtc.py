@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cuda.bindings
 from cuda import pathfinder
@@ -19,8 +18,7 @@ BINDINGS_MAJOR = int(cuda.bindings.__version__.partition(".")[0])
 EXTRA = "pyclenv[cuda12]" if BINDINGS_MAJOR == 12 else "pyclenv[cuda]"
 
 
-@dataclass(frozen=True, slots=True)
-class Toolchain:
+class Toolchain(NamedTuple):
     """NVRTC's version, and the architectures it targets (90 for sm_90)."""
 
     version: tuple[int, int]
@@ -37,8 +35,7 @@ class Toolchain:
         return f"{name} does not know sm_{architecture}. Upgrade with the extra pyclenv[cuda]."
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(NamedTuple):
     """`image` is None if compilation failed. `lowered` maps name expressions to symbols."""
 
     image: bytes | None
@@ -72,6 +69,7 @@ def header_folders() -> tuple[str, ...]:
 @cache
 def identity() -> tuple[object, ...]:
     """Return what tells this compiler and its headers from others, on any machine."""
+    version = toolchain().version
     # NVRTC reports no patch level, but its library's size changes with it.
     library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
     files = ("cuda_runtime_api.h", "cuda/std/__cccl/version.h")
@@ -80,7 +78,7 @@ def identity() -> tuple[object, ...]:
         re.search(rb"#\s*define \w+_VERSION +(\d+)", h.read_bytes()) for h in headers if h.is_file()
     ]
     size = Path(library).stat().st_size if library else None
-    return toolchain().version, size, [int(match[1]) for match in versions if match]
+    return version, size, [int(match[1]) for match in versions if match]
 
 
 def run(

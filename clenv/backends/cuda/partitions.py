@@ -7,21 +7,19 @@ from typing import Any
 
 from clenv.backends.cuda.driver import Owned, check, cu, primary_context
 from clenv.backends.cuda.natives import Device
-from clenv.config.selectors import Partition
+from clenv.config.layout import Part
 from clenv.errors import SelectionError
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 
 _SM = cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
 
 
-def split(
-    device: Device, facts: DeviceFacts, parts: Mapping[str, Partition]
-) -> list[tuple[Any, DeviceFacts]]:
+def split(device: Device, facts: Facts, parts: Mapping[str, Part]) -> list[tuple[Any, Facts]]:
     """Take each part out of what the earlier ones left."""
     action = f"partition {facts.name}"
     left = check(cu.cuDeviceGetDevResource(device.raw, _SM), action)
     source = primary_context(device.raw)
-    made: list[tuple[Any, DeviceFacts]] = []
+    made: list[tuple[Any, Facts]] = []
     for name, part in parts.items():
         room = left.sm.smCount
         if made and room:
@@ -40,7 +38,7 @@ def split(
             "partition_type": ("equally" if part.equally else "by_counts",),
         }
         green = _green_context(device, groups[0], source)
-        made.append((Device(device.raw, green), facts.model_copy(update=changes)))
+        made.append((Device(device.raw, green), facts._changed(**changes)))
     return made
 
 

@@ -14,7 +14,7 @@ from clenv.backends.cuda.driver import check, cu
 from clenv.backends.cuda.natives import Device
 from clenv.backends.protocol import Probe, Probed
 from clenv.errors import DriverError
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 from clenv.planning.inventory import PlatformFacts
 
 _PLATFORM = "CUDA"
@@ -61,7 +61,7 @@ def describe_platform(devices: Sequence[Device], notes: list[str]) -> Probed:
     version = check(cu.cuDriverGetVersion(), "read its version")
     name = f"CUDA {version // 1000}.{version % 1000 // 10}"
     described = tuple(_describe(device.raw, name, notes) for device in devices)
-    platform = PlatformFacts.model_construct(
+    platform = PlatformFacts(
         api="cuda", name=_PLATFORM, vendor=_VENDOR, version=name, devices=described
     )
     return Probed(platform, platform, tuple(devices))
@@ -125,7 +125,7 @@ def _text(result: tuple[Any, ...]) -> str | None:
     return None if result[0] else str(result[1].partition(b"\0")[0].decode())
 
 
-def _describe(device: Any, version: str, notes: list[str]) -> DeviceFacts:
+def _describe(device: Any, version: str, notes: list[str]) -> Facts:
     has = _attributes(device)
     capability = (has["compute_capability_major"], has["compute_capability_minor"])
     memory = check(cu.cuDeviceTotalMem(device), "read a device's memory size")
@@ -133,7 +133,7 @@ def _describe(device: Any, version: str, notes: list[str]) -> DeviceFacts:
     address = _text(cu.cuDeviceGetPCIBusId(32, device))
     compiles = _can_compile(capability, notes)
     same: dict[str, Any] = {fact: has.get(attribute) for fact, attribute in _SAME_AS.items()}
-    return DeviceFacts.model_construct(
+    return Facts(
         name=_text(cu.cuDeviceGetName(256, device)) or "unnamed device",
         type="gpu",
         vendor=_VENDOR,

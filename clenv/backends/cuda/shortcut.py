@@ -10,7 +10,7 @@ from clenv.backends.cuda.array import Array
 from clenv.backends.cuda.kernel import CudaKernel
 from clenv.backends.cuda.launch import NULL
 from clenv.backends.kernel import Refusal
-from clenv.backends.shortcut import number_test, plain_dtype, with_call
+from clenv.backends.shortcut import GEOMETRY, borrowing, number_test, plain_dtype, with_call
 from clenv.backends.signature import Parameter, Signature
 
 
@@ -25,15 +25,17 @@ def kernel_class(signature: Signature | None) -> type[CudaKernel]:
         codes += code
         values += f", {value}"
         checks += lines
+    launch = [
+        f"pack_into(data, 0{values})",
+        "if not self._launch(packed, self._handle, pointers, NULL): return",
+    ]
     body = [
         "try:",
-        "    packed = self._configurations[size, group]",
+        f"    packed = self._configurations[{GEOMETRY}]",
         "    foreign = False",
         *(f"    {line}" for line in checks),
         "    if not foreign or self._cupy_stream(self._device) is self._cupy_in_step:",
-        "        with self._lock:",
-        f"            pack_into(self._data, 0{values})",
-        "            if not self._launch(packed, self._handle, self._pointers, NULL): return",
+        *(f"        {line}" for line in borrowing("data, pointers, _", launch)),
         "except UNUSUAL:",
         "    pass",
     ]

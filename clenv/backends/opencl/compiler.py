@@ -14,7 +14,7 @@ from clenv.building.diagnostics import build_error, restore_positions
 from clenv.building.flatten import Flat, flatten
 from clenv.building.snapshot import Snapshot
 from clenv.errors import BuildError
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 from clenv.planning.features import has_feature
 
 _ARG_INFO = "-cl-kernel-arg-info"
@@ -53,7 +53,7 @@ class Compiler:
         self,
         context: cl.Context,
         devices: Sequence[cl.Device],
-        facts: Sequence[DeviceFacts],
+        facts: Sequence[Facts],
         snapshot: Snapshot,
     ) -> None:
         self._context = context

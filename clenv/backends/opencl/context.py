@@ -30,15 +30,13 @@ from clenv.backends.steps import Site
 from clenv.building.snapshot import Snapshot
 from clenv.config.layout import QueueEntry
 from clenv.errors import ConfigError, DriverError
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 
 _OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 class OpenCLContext:
     """pyopencl releases an object with its last reference, so closing is letting go."""
-
-    builds_in_parallel = False  # threads gain nothing on PoCL or NVIDIA
 
     def __init__(self, request: ContextRequest) -> None:
         self._entry = request.entry
@@ -84,8 +82,8 @@ class OpenCLContext:
         facts = self._facts[queue.device]
         bits = 0
         for key, wanted, name in (
-            ("profiling", queue.settings.profiling, "profiling_enable"),
-            ("out_of_order", queue.settings.opencl.out_of_order, "out_of_order_exec_mode_enable"),
+            ("profiling", queue.profiling, "profiling_enable"),
+            ("out_of_order", queue.out_of_order, "out_of_order_exec_mode_enable"),
         ):
             if wanted and name not in (facts.queue_properties or ()):
                 raise DriverError(
@@ -94,6 +92,9 @@ class OpenCLContext:
                 )
             bits |= getattr(cl.command_queue_properties, name.upper()) if wanted else 0
         return bits
+
+    def gains_from_thread(self, snapshot: Snapshot) -> bool:
+        return False  # measured on PoCL and NVIDIA
 
     def build(self, snapshot: Snapshot) -> OpenCLProgram:
         return OpenCLProgram(self.native, self.devices, self._facts, snapshot, self._prebuilt)
@@ -248,7 +249,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_copies)
 
 
-def _check_linker(facts: DeviceFacts) -> None:
+def _check_linker(facts: Facts) -> None:
     # The PoCL in pyopencl's wheel (3.0-rc2) runs `ld` at a kernel's first launch, not its build.
     is_wheel = facts.platform == "Portable Computing Language" and facts.driver_version == "3.0-rc2"
     if is_wheel and shutil.which("ld") is None:

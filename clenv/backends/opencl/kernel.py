@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import operator
-import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -33,7 +32,7 @@ _UNSET = object()
 
 
 class OpenCLKernel(Kernel):
-    """Owns a `pyopencl.Kernel`, whose arguments nobody else sets."""
+    """Owns `pyopencl.Kernel` objects, whose arguments nobody else sets."""
 
     def __init__(
         self,
@@ -52,21 +51,36 @@ class OpenCLKernel(Kernel):
         self._queue = queue
         self._context = queue.context
         self._lifetime = lifetime
-        self._kernel = new_kernel(program, name)
-        self._set_memory = self._kernel.set_arg
-        self._set_bytes = _bytes_setter(self._kernel)
-        # Setting arguments and queueing are separate calls, which threads must not interleave.
-        self._lock = threading.RLock()
-        query, ask = cl.kernel_work_group_info, self._kernel.get_work_group_info
+        # Setting arguments and queueing are separate calls, so each thread in a launch needs a
+        # pyopencl kernel to itself.
+        self._spares = [self._new_spare()]
+        kernel = self._spares[0][0]
+        query, ask = cl.kernel_work_group_info, kernel.get_work_group_info
         self.max_group_size = ask(query.WORK_GROUP_SIZE, device)
         self._required_group = tuple(ask(query.COMPILE_WORK_GROUP_SIZE, device))
         self._most_along = tuple(device.max_work_item_sizes)
         self._local_room = device.local_mem_size - ask(query.LOCAL_MEM_SIZE, device)
-        parameters = [None] * self._kernel.num_args if signature is None else signature
+        parameters = [None] * kernel.num_args if signature is None else signature
         self._converters = [converter(parameter, self._context) for parameter in parameters]
-        # For the shortcut: sizes that were checked, and the numbers that the kernel now has.
+        # For the shortcut: sizes that were checked.
         self._geometries: dict[Any, tuple[Sizes, Sizes | None]] = {}
-        self._current: list[Any] = [_UNSET] * len(parameters)
+
+    def _new_spare(self) -> tuple[cl.Kernel, Any, Any, list[Any]]:
+        """Return a kernel, its setters of memory and of bytes, and the numbers that it now has."""
+        kernel = new_kernel(self._program, self.name)
+        return kernel, kernel.set_arg, _bytes_setter(kernel), [_UNSET] * kernel.num_args
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[cl.Kernel]:
+        try:
+            kernel, _, _, current = spare = self._spares.pop()
+        except IndexError:
+            kernel, _, _, current = spare = self._new_spare()
+        current[:] = [_UNSET] * len(current)
+        try:
+            yield kernel
+        finally:
+            self._spares.append(spare)
 
     @property
     def native(self) -> cl.Kernel:
@@ -175,10 +189,9 @@ class OpenCLStep:
         try:
             if 0 in self.geometry[0]:
                 return cl.enqueue_marker(queue, wait_for=events)
-            with owner._lock:
-                owner._current[:] = [_UNSET] * len(self.values)
-                owner._set_arguments(owner._kernel, self.values)
-                return cl.enqueue_nd_range_kernel(queue, owner._kernel, *self.geometry, events)
+            with owner._borrowed() as kernel:
+                owner._set_arguments(kernel, self.values)
+                return cl.enqueue_nd_range_kernel(queue, kernel, *self.geometry, events)
         except cl.Error as error:
             raise owner._failure(error, self.geometry) from None
 
@@ -192,12 +205,14 @@ class OpenCLStep:
         owner, kernel, enqueue = self.kernel, self.frozen(), cl.enqueue_nd_range_kernel
         lifetime, queue, (size, group, offset) = owner._lifetime, owner._queue, self.geometry
         unusual = bool(self.wait_for) or 0 in size
-        # pyopencl changes these lists in place, and comparing them is the quickest test.
+        # pyopencl changes these lists in place. Testing the first few by name is the quickest.
         pending = [array.events for array in self.arrays]
-        idle: list[list[cl.Event]] = [[] for _ in pending]
+        first, second, third = [*pending, [], [], []][:3]
+        rest = pending[3:]
 
         def launch(wait_for: Sequence[cl.Event] | None = None) -> Any:
-            if lifetime.detour or unusual or wait_for is not None or pending != idle:
+            waits = wait_for is not None or first or second or third or (rest and any(rest))
+            if waits or lifetime.detour or unusual:
                 return submit(replace(self, wait_for=self.wait_for + owner._events(wait_for)))
             try:
                 return enqueue(queue, kernel, size, group, offset)

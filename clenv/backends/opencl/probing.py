@@ -54,7 +54,7 @@ def _describe(platform: cl.Platform) -> Probed:
 def describe_platform(platform: cl.Platform, devices: tuple[cl.Device, ...]) -> Probed:
     """Describe a platform with these devices."""
     name = platform.name.strip()
-    facts = PlatformFacts.model_construct(
+    facts = PlatformFacts(
         api="opencl",
         name=name,
         vendor=platform.vendor.strip(),

@@ -14,7 +14,7 @@ from clenv.backends.opencl.driver import driver
 from clenv.backends.opencl.signatures import Signatures
 from clenv.building import cache
 from clenv.building.snapshot import Snapshot
-from clenv.planning.facts import DeviceFacts
+from clenv.planning.facts import Facts
 
 
 class OpenCLProgram:
@@ -24,7 +24,7 @@ class OpenCLProgram:
         self,
         context: cl.Context,
         devices: Sequence[cl.Device],
-        facts: Sequence[DeviceFacts],
+        facts: Sequence[Facts],
         snapshot: Snapshot,
         prebuilt: Mapping[str, cache.Entry],
     ) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clenv.planning.facts import POWERED_DOWN, DeviceFacts
+from clenv.planning.facts import FACTS, POWERED_DOWN, Facts
 
 Reader = Callable[[bytes], Any]
 
@@ -79,7 +79,7 @@ _READERS: dict[Reader, str] = {
         image3d_max_width image3d_max_height image3d_max_depth image_max_buffer_size
         image_max_array_size image_pitch_alignment image_base_address_alignment
         max_read_image_args max_write_image_args max_samplers partition_max_sub_devices """
-    + " ".join(name for name in DeviceFacts.model_fields if "_vector_width_" in name),
+    + " ".join(name for name in FACTS if "_vector_width_" in name),
     _sizes: "max_work_item_sizes",
     _FP_CONFIG: "half_fp_config single_fp_config double_fp_config",
     _bits("kernel native_kernel"): "execution_capabilities",
@@ -130,10 +130,10 @@ def _ask(device: cl.Device, code: int, read: Reader) -> Any:
         return None
 
 
-def device_facts(device: cl.Device, platform: str) -> DeviceFacts:
+def device_facts(device: cl.Device, platform: str) -> Facts:
     """Ask for every fact."""
     if device.int_ptr == POWERED_DOWN:  # not a real handle, so it cannot be asked anything
-        return DeviceFacts(name="unnamed GPU", platform=platform, vendor_id=POWERED_DOWN)
+        return Facts(name="unnamed GPU", platform=platform, vendor_id=POWERED_DOWN)
     facts: dict[str, Any] = {
         name: _ask(device, _CODES.get(name) or getattr(cl.device_info, name.upper()), read)
         for read, names in _READERS.items()
@@ -161,7 +161,7 @@ def device_facts(device: cl.Device, platform: str) -> DeviceFacts:
         address = address or _ask(device, _TOPOLOGY_AMD, _amd_address)
     if address and facts["type"] != "cpu":
         facts["pci"] = "{:04x}:{:02x}:{:02x}.{:x}".format(*address)
-    return DeviceFacts.model_construct(platform=platform, **facts)
+    return Facts(platform=platform, **facts)
 
 
 def _amd_address(data: bytes) -> tuple[int, ...] | None:

@@ -35,6 +35,8 @@ def build(
             outcomes = build_here(recipe, progress)
         else:
             outcomes = build_elsewhere(recipe, builder.plan(inventory), progress)
+    if builder._memo:
+        builder._memo.keep()
     if left := [outcome for outcome in outcomes if outcome.status == "needs_device"]:
         message = (
             f"OpenCL needs the device itself to compile, so {inventory} is not enough for "

@@ -13,7 +13,7 @@ import typer
 from clenv.building import cache as store
 from clenv.cli.options import Json
 from clenv.cli.terminal import print_json, print_table, say
-from clenv.config.values import byte_size
+from clenv.config.scalars import byte_size
 from clenv.errors import ClenvError, ConfigError
 
 

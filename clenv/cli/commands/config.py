@@ -27,7 +27,7 @@ def config(
     """Print the merged config, with the origin of each value."""
     path = chosen_file(file)
     asked = (path, profiles or (), overrides or ())
-    merged = read_recipe(*asked).config if is_bundle(path) else load_file(*asked)
+    merged = read_recipe(*asked)[0].config if is_bundle(path) else load_file(*asked)
     data = dump_config(merged)
     lines = list(_lines(data, ()))
     origins = {}

@@ -24,7 +24,7 @@ def devices(
         print_json(machine.inventory.data())
     elif everything:
         for device in found:
-            facts = device.facts.model_dump(mode="json")
+            facts = device.facts._model().model_dump(mode="json")
             attributes = facts.pop("cuda_attributes") or {}
             facts |= {f"cuda_attributes.{name}": value for name, value in attributes.items()}
             rows = ((name, _fact(value)) for name, value in facts.items())

@@ -12,7 +12,7 @@ import typer
 from clenv.building.atomic import write_atomically
 from clenv.cli.starter import FILES
 from clenv.cli.terminal import say
-from clenv.config.loader import DEFAULT_FILE
+from clenv.config.finding import DEFAULT_FILE
 from clenv.errors import ConfigError
 from clenv.runtime.builder import EnvBuilder
 
