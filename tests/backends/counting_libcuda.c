@@ -1,5 +1,9 @@
-/* A CUDA driver with GPUS devices, which prints what is done to their primary contexts. */
+/* A CUDA driver with GPUS devices, which prints what is done to their primary contexts.
+   To cuda.bindings it shows no device, so that opening fails after the head start. */
 #include <stdio.h>
+
+#define ON_INIT
+#include "../doctor/libcuda.c"
 
 static int tell(const char *what, int status) { return puts(what), fflush(stdout), status; }
 
