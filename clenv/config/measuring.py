@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 import yaml
@@ -10,6 +11,22 @@ from clenv.config.tree import RESET, Budget
 from clenv.errors import ConfigError, Location, Problem
 
 MAX_ALIASED_TEXT = 4 << 20
+
+# What the reader takes and libyaml stops at, each with a stand-in of the same length and shape.
+_STAND_INS = {
+    "\t": " ",
+    "\ufeff": "_",
+    rf"{RESET}(?=[,\]}}])": "_" * len(RESET),
+    r"(\\u|\\U0000)[dD]": r"\g<1>0",  # half of a surrogate pair
+    r"%(?<![^\n\x85\u2028\u2029]%)(?!TAG )(?=[\w-]++[ \n\x85\u2028\u2029])": "#",  # a directive
+}
+
+
+def for_libyaml(text: str) -> str:
+    """Return text with as many keys and values, which libyaml reads wherever the reader does."""
+    for pattern, stand_in in _STAND_INS.items():
+        text = re.sub(pattern, stand_in, text)
+    return text
 
 
 def measure(text: str, name: str, budget: Budget) -> None:
@@ -22,10 +39,8 @@ def measure(text: str, name: str, budget: Budget) -> None:
     anchors: dict[str | None, tuple[int, int]] = {}
     opened: list[tuple[str | None, int, int]] = []
     characters = 0
-    # The reader takes tabs and a comma after !reset, at which libyaml would stop.
-    text = text.replace("\t", " ").replace(RESET, "_" * len(RESET))
     with suppress(yaml.YAMLError, ValueError, OverflowError):
-        for event in yaml.parse(text, loader):
+        for event in yaml.parse(for_libyaml(text), loader):
             if isinstance(event, yaml.CollectionEndEvent):
                 anchor, nodes, length = opened.pop()
                 anchors[anchor] = (budget.nodes - nodes, characters - length)

@@ -19,6 +19,8 @@ _TYPES = ("str", "int", "float", "bool", "null", "map", "seq")
 _HARMLESS_TAGS = {_UNTAGGED, *(_STANDARD + name for name in _TYPES)}
 NULLS = {"", "~", "null", "Null"}
 _RESET_IN_FLOW = re.compile(RESET + r"[,\]}]")
+_TAG_WITH_BRACKET = re.compile(r"!(?!<)[^\s\0,\[\]]*+[,\[\]]")
+_BAD_TAG = "the tag {} is not allowed. Remove it, or quote text that starts with !."
 _ODD_SPACE = re.compile(r""" *+(?:-|[^#"'\n]*?:)?[\xa0\u202f]""")
 _VARIABLE = re.compile(r"(?<![^\s\[,\"'])[^\s\[,\"']*?\$\{[^${}]*+\}[^\s\],\"']*")
 _SPACES = re.compile(r"[ \t]*")
@@ -49,9 +51,14 @@ class _Composer(yaml.SafeLoader):
 
     def scan_tag(self) -> Any:
         """End !reset at a comma or a bracket, which PyYAML would take as part of the tag."""
-        if not _RESET_IN_FLOW.match(self.buffer, self.pointer):
-            return super().scan_tag()
         start = self.get_mark()
+        if not _RESET_IN_FLOW.match(self.buffer, self.pointer):
+            # Such a tag is refused anyway, and `measure` has not counted what follows it.
+            if tag := _TAG_WITH_BRACKET.match(self.buffer, self.pointer):
+                line = self.buffer[self.pointer - self.column : -1].partition("\n")[0]
+                where = Location(self._file, self.line + 1, self.column + 1, line)
+                raise ConfigError(Problem(_BAD_TAG.format(tag[0]), where))
+            return super().scan_tag()
         self.forward(len(RESET))
         return yaml.TagToken(("!", RESET[1:]), start, start)
 
@@ -158,7 +165,7 @@ class _Reader:
             return Node(Text(RESET), location)
         if node.tag not in _HARMLESS_TAGS:
             tag = node.tag.replace(_STANDARD, "!!")
-            message = f"the tag {tag} is not allowed. Remove it, or quote text that starts with !."
+            message = _BAD_TAG.format(tag)
             self._problems.append(Problem(message, location, path))
             return Node(None, location)
         if isinstance(node, yaml.MappingNode):

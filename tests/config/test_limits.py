@@ -35,15 +35,32 @@ def test_nesting(write, opening, closing):
         assert "nests over 64 levels" in nested(depth)
 
 
-def test_values_are_counted_before_the_text_is_parsed(write, monkeypatch):
+@pytest.mark.parametrize(
+    "start",
+    [
+        "a: {b: !reset}\n\t",
+        "a: !reset\n  - b",
+        r'a: "\ud83d\ude00 \U0000D83D"',
+        "a: 1\n\ufeff[: 2",
+        "%YAML 1.3\n%LAB x\n---",
+    ],
+)
+def test_values_are_counted_before_the_text_is_parsed(write, monkeypatch, start):
+    assert "keys and values" not in refusal(write("env.yaml", f"{start}\nc: [x]".encode()))
     monkeypatch.delattr("clenv.config.yaml_reader._Composer")
-    text = "a: {b: !reset}\n\t\nc: [" + "x," * MAX_NODES + "]"
-    assert "over 50,000 keys and values" in refusal(write("env.yaml", text))
+    text = f"{start}\nc: [" + "x," * MAX_NODES + "]"
+    assert "over 50,000 keys and values" in refusal(write("env.yaml", text.encode()))
 
 
-def test_values_are_counted_in_text_that_only_clenvs_reader_takes(write, monkeypatch):
+def test_reading_ends_at_a_tag_that_would_end_the_count(write):
+    message = refusal(write("env.yaml", "a: !b[\nc: [" + "x," * MAX_NODES + "]"))
+    assert message.startswith("env.yaml:1:4: the tag !b[ is not allowed")
+
+
+def test_the_reader_keeps_the_limit_by_itself(write, monkeypatch):
     monkeypatch.setattr("clenv.config.tree.MAX_NODES", 100)
-    text = r'a: "\ud83d\ude00"' + "\nb: [" + "x," * 100 + "} never reached"
+    monkeypatch.setattr("clenv.config.yaml_reader.measure", lambda *_: None)
+    text = "b: [" + "x," * 100 + "} never reached"
     assert "keys and values" in refusal(write("env.yaml", text))
 
 
