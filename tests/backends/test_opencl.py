@@ -2,7 +2,6 @@
 
 import json
 import sys
-import textwrap
 import time
 
 import numpy as np
@@ -217,20 +216,6 @@ def test_a_failed_build_releases_what_it_made(opencl, monkeypatch):
     assert sys.getrefcount(context) == 3  # the list, the name and the argument
     assert context.reference_count == 1
     assert held.value.log
-
-
-def test_a_build_with_warnings_prints_nothing_and_hides_nothing_else(opencl):
-    code = """
-        import json, os, sys, clenv
-        from clenv.backends.opencl.quiet import without_counts
-        clenv.EnvBuilder.from_dict(json.loads(sys.argv[1])).build()
-        with without_counts():
-            os.write(2, b"2 warnings and 1 error generated.\\nthe driver's own words\\n")
-    """
-    source = f"#warning {time.time_ns()}\nkernel void f(int x) {{}}"  # new to the driver's cache
-    config = json.dumps({**opencl.sections, "programs": {"p": {"source": source}}})
-    result = run(sys.executable, "-c", textwrap.dedent(code), config)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "", "the driver's own words\n")
 
 
 def test_ambient_build_options_are_kept_out(opencl, monkeypatch):

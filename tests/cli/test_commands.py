@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -81,6 +83,8 @@ def test_devices_lists_every_device(clenv):
 
 def test_a_terminal_gets_a_progress_bar(lab):
     need("opencl")
+    with Path("kernels/scale.cl").open("a") as source:
+        source.write(f"#warning {time.time_ns()}\n")  # new to the driver's cache
     leader, follower = pytest.importorskip("pty").openpty()
     command = [sys.executable, "-m", "clenv", "check"]
     variables = {**os.environ, "TERM": "xterm"}
@@ -94,6 +98,7 @@ def test_a_terminal_gets_a_progress_bar(lab):
             pass
     os.close(leader)
     assert b"Building blas" in shown
+    assert b"generated" not in shown
     assert "Building" not in run(*command).stderr
 
 
