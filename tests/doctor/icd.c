@@ -11,6 +11,12 @@
 #ifndef ON_DEVICES
 #define ON_DEVICES
 #endif
+#ifndef VENDOR
+#define VENDOR "Nobody"
+#endif
+#ifndef LACKS
+#define LACKS 0 /* a query that is answered with false */
+#endif
 #ifndef ON_CONTEXT
 #define ON_CONTEXT
 #endif
@@ -32,7 +38,7 @@ static int platform_info(void *self, unsigned query, size_t room, void *out, siz
     case 0x0900: TEXT("FULL_PROFILE");
     case 0x0901: TEXT("OpenCL 1.1 test");
     case 0x0902: TEXT(NAME);
-    case 0x0903: TEXT("Nobody");
+    case 0x0903: TEXT(VENDOR);
     case 0x0904: TEXT("cl_khr_icd");
     case 0x0920: TEXT("TEST");
     }
@@ -41,6 +47,7 @@ static int platform_info(void *self, unsigned query, size_t room, void *out, siz
 
 static int device_info(void *self, unsigned query, size_t room, void *out, size_t *needed) {
     switch (query) {
+    case LACKS: NUMBER(uint32_t, 0);
     case 0x1000: NUMBER(uint64_t, 4);
     case 0x102B: TEXT(NAME " GPU");
     case 0x1031: NUMBER(void *, &platform);

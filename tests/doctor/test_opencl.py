@@ -4,8 +4,10 @@ import dataclasses
 import os
 import re
 
+import pyopencl as cl
 import pytest
 
+from clenv.doctor.examination import _try
 from clenv.doctor.opencl import examine_opencl
 from tests.support import need, python, run, targets
 
@@ -130,3 +132,37 @@ def test_nvidias_own_driver_when_unregistered(prober, vendors):
     need("nvidia-opencl")
     findings, _ = examined(prober, "icd-unregistered")
     assert any("libnvidia-opencl.so.1" in finding.message for finding in findings)
+
+
+def test_devices_that_cannot_be_tried_say_why(doctor, vendors, register, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    register("off", vendors, LACKS=cl.device_info.AVAILABLE)
+    register("bare", vendors, LACKS=cl.device_info.COMPILER_AVAILABLE)
+    report, findings = doctor()
+    assert [one["works"] for one in report["devices"]] == [False, False]
+    assert findings["device-unusable"]["message"] == "off GPU (opencl, off) is not available."
+    assert findings["no-compiler"]["message"] == "bare GPU (opencl, bare) has no compiler to try."
+
+
+def test_a_kernel_that_hangs_is_named_and_ended(prober, vendors, register):
+    register("stuck", vendors, ON_CONTEXT="HANG")
+    (found,) = examine_opencl(prober, [])[0].found()
+    finding = _try(found, dataclasses.replace(prober, timeout=3))
+    assert finding.code == "kernel-hung"
+    assert "stuck GPU (opencl, stuck) gave no answer in 3 s" in finding.message
+    assert "--timeout" in finding.remedy
+
+
+def test_a_driver_whose_text_is_not_utf8_is_named_and_hides_no_other(prober, vendors, register):
+    register("good", vendors)
+    register("latin", vendors, VENDOR=r'"Nobody\256"')
+    (finding,), platforms = examined(prober, "platform-failed")
+    assert ("latin" in finding.message, platforms) == (True, ["good"])
+
+
+def test_pyopencl_that_cannot_be_imported(prober, write, tmp_path, monkeypatch):
+    write("broken/pyopencl.py", "raise ImportError('undefined symbol')")
+    monkeypatch.syspath_prepend(tmp_path / "broken")
+    (finding,), platforms = examined(prober, "no-pyopencl")
+    assert ("undefined symbol" in finding.message, platforms) == (True, [])
+    assert "pip install pyopencl" in finding.remedy

@@ -34,7 +34,7 @@ def probe() -> Probe:
         try:
             name = platform.name.strip()
             result.platforms.append(_describe(platform))
-        except cl.Error as error:
+        except (cl.Error, UnicodeError) as error:
             result.notes.append(f"OpenCL: {name} failed ({error}). Reinstall or remove its driver.")
     if not any(platform.devices for platform in result.platforms):
         result.notes.append(_NO_DEVICE)
