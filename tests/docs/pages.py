@@ -30,5 +30,5 @@ def blocks(page):
     return [
         Block(language, text, tuple(note.split()[1:]) if note.startswith("needs:") else ())
         for note, language, text in FENCE.findall(page.read_text(encoding="utf-8"))
-        if not note.startswith("not run:")
+        if not note.startswith("run apart:")
     ]

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import jsonschema
@@ -13,8 +14,9 @@ import pytest
 import yaml
 
 from clenv.cli.starter import FILES
-from tests.docs.pages import PAGES, blocks
-from tests.support import NEEDS, ROOT, need, run
+from tests.docs.pages import FENCE, PAGES, blocks, text_of
+from tests.sharing.tasks import LOOPBACK
+from tests.support import NEEDS, ROOT, need, run, two_ranks
 
 NODE = ROOT / "tests" / "planning" / "machines" / "h200.json"
 
@@ -41,14 +43,21 @@ AROUND = {
     ),
     "testing.md": ("import clenv", "test_scale(clenv.load())"),
 }
-# The commands of these pages act on files that they only describe. tests/cli runs such commands.
-SKETCHES = {"benchmarks.md", "cache.md", "devices.md", "layers.md", "reproducing.md"}
+# What the pages take their reader to have: a lab's file, and inventories of other machines.
+LAB = """
+extends: clenv.yaml
+profiles: {debug: , release: , cluster: , fast: }
+"""
+FILTERS = """
+programs:
+  filters: {sources: [kernels/scale.cl, kernels/scale.cu], defines: {REAL: float}}
+"""
+INVENTORIES = ("node.json", "node7.json", "cluster.json", "gpu.json")
 
 
-def commands(page, block):
-    if block.language != "sh" or page.name in SKETCHES:
-        return []
-    return [line for line in block.text.splitlines() if line.startswith("clenv ")]
+def commands(block):
+    lines = block.text.splitlines() if block.language == "sh" else ()
+    return [line for line in lines if re.match(r"(\w+=\w+ )?clenv ", line)]
 
 
 def is_script(block):
@@ -57,24 +66,30 @@ def is_script(block):
 
 def cases():
     for page in PAGES:
-        runnable = [block for block in blocks(page) if is_script(block) or commands(page, block)]
+        runnable = [block for block in blocks(page) if is_script(block) or commands(block)]
         for needs in sorted({block.needs for block in runnable}):
             yield pytest.param(page, needs, id="-".join((page.stem, *needs)))
 
 
 def clenv(line):
-    words, _, target = line.partition(" > ")
-    result = run(sys.executable, "-m", *shlex.split(words, comments=True))
+    words, _, target = shlex.join(shlex.split(line, comments=True)).partition(" '>' ")
+    variable, words = re.fullmatch(r"(?:(\w+=\w+) )?(.*)", words).groups()
+    if "--inventory" in words and words.split()[1] in ("build", "pack"):
+        need("nvrtc")
+    variables = dict([variable.split("=")] if variable else [])
+    result = run(sys.executable, "-m", *shlex.split(words), env=variables)
     assert result.returncode == 0, f"{line}\n{result.stdout}{result.stderr}"
-    if target:
+    if target and target not in INVENTORIES:  # those are recorded on another machine
         Path(target).write_text(result.stdout, encoding="utf-8")
 
 
 def write_files(page, write):
-    if not any("clenv init" in commands(page, block) for block in blocks(page)):
-        for name, text in {**FILES, "env.yaml": FILES["clenv.yaml"]}.items():
+    if not any("clenv init" in commands(block) for block in blocks(page)):
+        lab = LAB + FILTERS * ("--set programs.filters" in page.read_text(encoding="utf-8"))
+        for name, text in {**FILES, "env.yaml": lab}.items():
             write(name, text)
-        shutil.copy(NODE, "node.json")
+        for name in INVENTORIES:
+            shutil.copy(NODE, name)
     for block in blocks(page):
         if block.file:
             write(block.file, block.text)
@@ -90,7 +105,7 @@ def test_a_page_runs(page, needs, write):
     write_files(page, write)
     chosen = [block for block in blocks(page) if block.needs in ((), needs)]
     for block in chosen:
-        for line in commands(page, block):
+        for line in commands(block):
             clenv(line)
 
     code = "\n".join(block.text for block in chosen if is_script(block))
@@ -111,6 +126,40 @@ def test_a_pages_cuda_compiles_with_no_gpu(name, write):
     write_files(page, write)
     (config,) = (block.file for block in blocks(page) if block.language == "yaml")
     clenv(f"clenv build {config} --inventory {shlex.quote(str(NODE))}")
+
+
+def sharing_examples(word):
+    """Return the page's `work`, and its blocks for one engine."""
+    found = FENCE.findall(text_of("sharing.md"))
+    work = next(text for _, _, text in found if "def work(" in text)
+    engine = [text for note, _, text in found if note.startswith("run apart") and word in text]
+    assert engine
+    return f"import numpy as np\n{work}", "".join(engine)
+
+
+def test_the_dask_example_runs_on_a_cluster(write):
+    need("dask")
+    write_files(ROOT / "docs" / "sharing.md", write)
+    start, example = sharing_examples("dask")
+    script = f"""{start}
+if __name__ == "__main__":
+    from distributed import LocalCluster
+    with LocalCluster(n_workers=2, **{LOOPBACK}) as cluster:
+        address, batches = cluster.scheduler_address, [np.full(1, n, np.float32) for n in (1, 2)]
+{textwrap.indent(example, " " * 8)}
+    assert results == [2, 4]
+"""
+    result = run(sys.executable, write("page.py", script))
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_mpi_examples_run_on_two_ranks(write):
+    need("mpi")
+    write_files(ROOT / "docs" / "sharing.md", write)
+    start, examples = sharing_examples("mpi")
+    script = f"{start}\nsamples = np.ones(1, np.float32)\n{examples}"
+    result = two_ranks(write("page.py", script + "assert result == work(samples, env.info()) == 2"))
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_every_yaml_block_fits_the_schema():

@@ -104,3 +104,22 @@ def test_a_failure_on_another_rank_closes_the_roots_environment(job, two_devices
     assert at_other[0] == "SelectionError"
     assert at_root == [*at_other, "This happened on MPI rank 1."]
     assert opened == [False]
+
+
+def test_every_rank_is_checked_against_the_roots_lock(target, job):
+    code = """
+        from clenv.cli import app
+        if comm.rank == 0:
+            app(["lock", "env.json"], standalone_mode=False)
+        else:
+            os.mkdir("elsewhere")
+            os.chdir("elsewhere")
+        answer = [failure("env.json", locked=True)]
+        if comm.rank == 1:
+            os.environ.update(POCL_EXTRA_BUILD_FLAGS="-w", CUDA_FORCE_PTX_JIT="0")
+        answer.append(failure("env.json", locked=True))
+    """
+    (agrees, at_root), (agrees_too, at_other) = job(code, {**target.sections, "programs": PROGRAMS})
+    assert (agrees, agrees_too, at_other[0]) == (None, None, "LockError")
+    assert "variables." in at_other[1]
+    assert at_root == [*at_other, "This happened on MPI rank 1."]
