@@ -83,7 +83,7 @@ def test_devices_lists_every_device(clenv):
 
 def test_a_terminal_gets_a_progress_bar(lab):
     need("opencl")
-    with Path("kernels/scale.cl").open("a") as source:
+    with next(Path().rglob("*.cl")).open("a") as source:
         source.write(f"#warning {time.time_ns()}\n")  # new to the driver's cache
     leader, follower = pytest.importorskip("pty").openpty()
     command = [sys.executable, "-m", "clenv", "check"]
