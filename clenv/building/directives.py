@@ -16,9 +16,9 @@ _KEPT = "|".join(
         *(rf"{q}(?:[^{q}\\\n]++|{_SPLICE}|\\(?:{_SPLICE})*+[^\n]?)*+{q}?" for q in "\"'"),
     )
 )
-_TOKEN = re.compile(
-    rf"({_KEPT})|//(?:[^\\\n]++|{_SPLICE}|\\)*+|/\*.*?(?:\*/|(?P<unclosed>\Z))|{_SPLICE}", re.DOTALL
-)
+_FIRST = r"""(?=[#\d"'/\\uULR])"""  # passes over most characters with one test
+_COMMENT = rf"//(?:[^\\\n]++|{_SPLICE}|\\)*+|/\*.*?(?:\*/|(?P<unclosed>\Z))"
+_TOKEN = re.compile(rf"{_FIRST}(?:({_KEPT})|{_COMMENT}|{_SPLICE})", re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t\f\v]*+(#[ \t]*+(\w+)[ \t]*+([^\n]*))", re.MULTILINE)
 
 OPENING = ("if", "ifdef", "ifndef")

@@ -27,10 +27,9 @@ from clenv.backends.cuda.natives import Device, Stream
 from clenv.backends.cuda.nvrtc import BINDINGS_MAJOR
 from clenv.backends.cuda.ordering import order
 from clenv.backends.cuda.shortcut import kernel_class
-from clenv.backends.cuda.timing import CudaTimer
 from clenv.backends.lifetime import Lifetime
 from clenv.backends.protocol import ContextRequest
-from clenv.backends.steps import Site
+from clenv.backends.steps import Site, Timer
 from clenv.building.snapshot import Snapshot
 from clenv.config.layout import QueueEntry
 from clenv.errors import ConfigError, DriverError
@@ -147,7 +146,9 @@ class CudaContext:
     def replay(self, queue: int, steps: Sequence[CudaStep]) -> Callable[[], None]:
         return graph.replay(steps, self.queues[queue], self._arguments[queue], self._own)
 
-    def timer(self) -> CudaTimer:
+    def timer(self) -> Timer:
+        from clenv.backends.cuda.timing import CudaTimer
+
         return CudaTimer(self._reference)
 
     def close(self, *reason: str) -> None:

@@ -24,9 +24,8 @@ from clenv.backends.opencl.driver import FREE_MEMORY, driver
 from clenv.backends.opencl.kernel import OpenCLKernel, OpenCLStep
 from clenv.backends.opencl.program import OpenCLProgram
 from clenv.backends.opencl.shortcut import kernel_class
-from clenv.backends.opencl.timing import OpenCLTimer
 from clenv.backends.protocol import ContextRequest
-from clenv.backends.steps import Site
+from clenv.backends.steps import Site, Timer
 from clenv.building.snapshot import Snapshot
 from clenv.config.layout import QueueEntry
 from clenv.errors import ConfigError, DriverError
@@ -224,7 +223,9 @@ class OpenCLContext:
 
         return run
 
-    def timer(self) -> OpenCLTimer:
+    def timer(self) -> Timer:
+        from clenv.backends.opencl.timing import OpenCLTimer
+
         return OpenCLTimer(
             self.queues, [self.devices[queue.device] for queue in self._entry.queues]
         )
