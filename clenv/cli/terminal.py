@@ -9,9 +9,9 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import typer
 from rich import box
@@ -63,29 +63,21 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title
 @contextmanager
 def build_progress(total: int) -> Iterator[Callable[[str], None]]:
     """Show a bar on a terminal's stderr. Yields the function to call as each program starts."""
-    if not console(stderr=True).is_terminal:
-        yield lambda _: None
-        return
+    screen = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    with _own_stderr() as stream:
-        screen = Console(file=stream, markup=False, emoji=False, highlight=False)
-        bar = Progress(*columns, TimeElapsedColumn(), console=screen, transient=True)
-        task = bar.add_task("Opening devices", total=total or None)
-        started = iter(range(total))
-        with bar:
-            yield lambda name: bar.update(
-                task, description=f"Building {plain(name)}", completed=next(started), refresh=True
-            )
-
-
-def _own_stderr() -> AbstractContextManager[IO[str]]:
-    """Return a stream that stays on the terminal while an OpenCL build diverts standard error."""
-    try:
-        return os.fdopen(
-            os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="replace"
+    bar = Progress(
+        *columns,
+        TimeElapsedColumn(),
+        console=screen,
+        transient=True,
+        disable=not screen.is_terminal,
+    )
+    task = bar.add_task("Opening devices", total=total or None)
+    started = iter(range(total))
+    with bar:
+        yield lambda name: bar.update(
+            task, description=f"Building {plain(name)}", completed=next(started), refresh=True
         )
-    except (OSError, ValueError):  # it is not a file
-        return nullcontext(sys.stderr)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clenv.backends.opencl.quiet import without_counts
+from clenv.backends.opencl.quiet import quietly
 from clenv.building.diagnostics import build_error, restore_positions
 from clenv.building.flatten import Flat, flatten
 from clenv.building.snapshot import Snapshot
@@ -144,11 +144,11 @@ class Compiler:
     ) -> str:
         failure = None
         try:
-            with without_counts():
+            with quietly(self._platform, options) as encoded:
                 if whole:
-                    bare._build(options=options.encode(), devices=self._devices)
+                    bare._build(options=encoded, devices=self._devices)
                 else:
-                    bare.compile(options.encode(), self._devices, [])
+                    bare.compile(encoded, self._devices, [])
         except cl.Error as error:
             failure = f"{error}; options: {options}"
         log = self._log(bare)
