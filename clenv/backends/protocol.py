@@ -13,7 +13,7 @@ from clenv.building.cache import Entry
 from clenv.building.snapshot import Snapshot
 from clenv.config.layout import ContextEntry, Part
 from clenv.planning.facts import Facts
-from clenv.planning.inventory import PlatformFacts
+from clenv.planning.inventory import PlainPlatform
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Probed(NamedTuple):
     """A platform's facts beside the native objects that they describe."""
 
-    facts: PlatformFacts
+    facts: PlainPlatform
     native: Any
     devices: tuple[Any, ...]
 

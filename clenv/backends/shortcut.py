@@ -17,8 +17,8 @@ from clenv.backends.signature import Parameter
 K = TypeVar("K")
 
 MOST_GEOMETRIES = 256
-# What `remember` keeps a geometry under. No size has a None in it.
-GEOMETRY = "size if group is None else (size, group, None)"
+# What `remember` keeps a geometry under. The mark tells a size with its group from a 2-D size.
+GEOMETRY = "size if group is None else (size, group, MISSING)"
 
 _MISSING = object()
 _INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
@@ -87,4 +87,4 @@ def remember(known: dict[Any, Any], size: object, group: object, value: object) 
     if all(part is None or type(part) in _INTEGERS for part in parts):
         if len(known) >= MOST_GEOMETRIES:
             known.clear()
-        known[size if group is None else (size, group, None)] = value
+        known[size if group is None else (size, group, _MISSING)] = value

@@ -9,12 +9,14 @@ from pathlib import Path
 TEMPORARY_SUFFIX = ".tmp"
 
 
-def write_atomically(path: Path, data: bytes, durable: bool = True) -> None:
+def write_atomically(path: Path, data: bytes, durable: bool = True, private: bool = False) -> None:
     """Replace a file's content. Without `durable`, a power cut may leave it damaged."""
     path = path.resolve()  # write through a link, not over it
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}{TEMPORARY_SUFFIX}")
     try:
         with temporary.open("xb") as stream:
+            if private:
+                temporary.chmod(0o600)
             stream.write(data)
             if durable:
                 stream.flush()

@@ -81,7 +81,10 @@ def folder() -> Path:
         return Path(os.path.expanduser(named))  # noqa: PTH111 (Path's raises with no home)
     import platformdirs
 
-    return platformdirs.user_cache_path("pyclenv")
+    try:
+        return platformdirs.user_cache_path("pyclenv")
+    except RuntimeError:  # a container's user may have no home. Nothing can be put under this
+        return Path(os.devnull, "pyclenv")
 
 
 def limit() -> int:
@@ -141,12 +144,15 @@ def store(entry: Entry) -> bool:
 
 
 def store_memo(entry: Entry) -> None:
-    """Keep the memo of a config. No build depends on it, so failing is worth no warning."""
+    """Keep the memo of a config. No build depends on it, so failing is worth no warning.
+
+    Only its owner may read it, as it has the values of the variables that the config uses.
+    """
     data, room = entry.encode(), limit() // _MEMOS_SHARE
     if len(data) <= room:
         with suppress(OSError):
             folder().mkdir(parents=True, exist_ok=True)
-            write_atomically(folder() / f"{entry.key}{_MEMO}", data, durable=False)
+            write_atomically(folder() / f"{entry.key}{_MEMO}", data, durable=False, private=True)
             _prune(room, _MEMO)
 
 

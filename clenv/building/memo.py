@@ -60,13 +60,14 @@ def load_or_recall(
 
 def _key(path: StrPath, profiles: Iterable[str], overrides: Iterable[str]) -> str | None:
     """Name a request. The file's text is no part of it, so an edit replaces the memo."""
-    if not all(type(text) is str for text in (*profiles, *overrides)):
+    texts = [text for x in (profiles, overrides) for text in ([x] if isinstance(x, str) else x)]
+    if not all(type(text) is str for text in (os.fspath(path), *texts)):
         return None
     try:
-        request = (_loader_digest(), os.fspath(Path.cwd()), os.fspath(path), profiles, overrides)
+        asker = (_loader_digest(), getattr(os, "getuid", int)(), os.fspath(Path.cwd()))
     except OSError:
         return None
-    return hashlib.sha256(ascii(request).encode()).hexdigest()
+    return hashlib.sha256(ascii((asker, os.fspath(path), profiles, overrides)).encode()).hexdigest()
 
 
 @once

@@ -15,7 +15,7 @@ from clenv.doctor.registrations import (
     registered,
     vendors_folder,
 )
-from clenv.planning.inventory import Inventory, PlatformFacts
+from clenv.planning.inventory import Inventory, PlainPlatform
 from clenv.planning.inventory_models import InventoryRecord
 from clenv.planning.names import vendors_of
 
@@ -104,7 +104,7 @@ def _from_notes(notes: Sequence[str], inventory: Inventory) -> Iterator[Finding]
 
 
 def _duplicates(
-    platforms: Sequence[PlatformFacts], loader_order: Sequence[int | None]
+    platforms: Sequence[PlainPlatform], loader_order: Sequence[int | None]
 ) -> Iterator[Finding]:
     listed = [platforms[position] for position in loader_order if position is not None]
     for name, count in Counter(platform.name for platform in listed).items():
@@ -119,7 +119,7 @@ def _duplicates(
             )
 
 
-def _empty(platform: PlatformFacts) -> Finding:
+def _empty(platform: PlainPlatform) -> Finding:
     remedy = {
         "rusticl": "Set RUSTICL_ENABLE to your GPU's Mesa driver, such as radeonsi or iris.",
         "Portable Computing Language": "Check POCL_DEVICES, and that PoCL's cache is writable.",

@@ -11,10 +11,10 @@ from clenv.config.files import StrPath
 from clenv.planning.facts import Facts
 
 if TYPE_CHECKING:
-    from clenv.planning.inventory_models import PlatformRecord
+    from clenv.planning.inventory_models import PlatformFacts
 
 
-class PlatformFacts(NamedTuple):
+class PlainPlatform(NamedTuple):
     """An OpenCL platform, or the CUDA driver."""
 
     api: Api
@@ -23,19 +23,19 @@ class PlatformFacts(NamedTuple):
     version: str | None
     devices: tuple[Facts, ...]
 
-    def record(self) -> PlatformRecord:
+    def record(self) -> PlatformFacts:
         """Return this as the inventory format has it."""
-        from clenv.planning.inventory_models import PlatformRecord
+        from clenv.planning.inventory_models import PlatformFacts
 
         devices = tuple(facts._model() for facts in self.devices)
-        return PlatformRecord.model_construct(**self._replace(devices=devices)._asdict())
+        return PlatformFacts.model_construct(**self._replace(devices=devices)._asdict())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Found:
     """One device of an inventory, with its position there."""
 
-    platform: PlatformFacts
+    platform: PlainPlatform
     facts: Facts
     platform_position: int
     position: int
@@ -51,7 +51,7 @@ class Found:
 class Inventory(NamedTuple):
     """The platforms of one machine."""
 
-    platforms: tuple[PlatformFacts, ...]
+    platforms: tuple[PlainPlatform, ...]
 
     def found(self) -> Iterator[Found]:
         """Yield every device."""

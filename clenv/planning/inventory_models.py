@@ -13,7 +13,7 @@ from clenv.config.selectors import Capability
 from clenv.config.values import one_of
 from clenv.planning.fact_values import read_fact
 from clenv.planning.facts import Facts, kind_of
-from clenv.planning.inventory import Inventory, PlatformFacts
+from clenv.planning.inventory import Inventory, PlainPlatform
 
 RECORD = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -48,7 +48,7 @@ def model_of(facts: Facts) -> DeviceFacts:
 _models: WeakKeyDictionary[Facts, DeviceFacts] = WeakKeyDictionary()
 
 
-class PlatformRecord(BaseModel):
+class PlatformFacts(BaseModel):
     """An OpenCL platform, or the CUDA driver."""
 
     model_config = RECORD
@@ -72,9 +72,9 @@ class InventoryRecord(BaseModel):
 
     version: Version = 1
     """The version of the inventory format."""
-    platforms: tuple[PlatformRecord, ...]
+    platforms: tuple[PlatformFacts, ...]
     """OpenCL platforms and the CUDA driver."""
 
     def plain(self) -> Inventory:
         """Return this as selection takes it."""
-        return Inventory(tuple(PlatformFacts(**dict(platform)) for platform in self.platforms))
+        return Inventory(tuple(PlainPlatform(**dict(platform)) for platform in self.platforms))

@@ -11,7 +11,7 @@ from clenv.config.scalars import device_uuid, pci_address
 from clenv.planning.conditions import read_condition
 from clenv.planning.facts import Facts
 from clenv.planning.features import has_feature
-from clenv.planning.inventory import Found, PlatformFacts
+from clenv.planning.inventory import Found, PlainPlatform
 from clenv.planning.names import contains, is_vendor, numbers_in
 
 
@@ -39,7 +39,7 @@ def mismatches(platform: PlatformFilter, selector: DeviceFilter, found: Found) -
     ]
 
 
-def _platform_objections(wanted: PlatformFilter, platform: PlatformFacts) -> Iterator[str]:
+def _platform_objections(wanted: PlatformFilter, platform: PlainPlatform) -> Iterator[str]:
     if platform.api not in wanted.api:
         yield f"is on {platform.api}, not {' or '.join(wanted.api)}"
     if wanted.name and not contains(platform.name, wanted.name):

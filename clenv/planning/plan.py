@@ -43,7 +43,7 @@ class Plan:
         return {context.name: self._api(i) for i, context in enumerate(self._layout.contexts)}
 
     def __repr__(self) -> str:
-        chosen = ", ".join(f"{name}={facts.name!r}" for name, facts in self.devices.items())
+        chosen = ", ".join(f"{name}={c.found.facts.name!r}" for name, c in self._choices.items())
         return f"<Plan {chosen}>"
 
     def _found(self, context: int, device: int = 0) -> Found:

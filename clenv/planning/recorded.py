@@ -20,14 +20,14 @@ from clenv.config.yaml_reader import read_yaml
 from clenv.errors import ConfigError, Location, Problem
 from clenv.planning import clinfo
 from clenv.planning.inventory import Inventory, InventorySource
-from clenv.planning.inventory_models import DeviceFacts, InventoryRecord, PlatformRecord
+from clenv.planning.inventory_models import DeviceFacts, InventoryRecord, PlatformFacts
 
 _MAX_SIZE = 16 << 20
 _RECORD_IT = "Record one with `clenv devices --json` or `clinfo --json`."
 # The keys at each depth, and the one that leads deeper.
 _LEVELS = (
     (InventoryRecord.model_fields, "platforms"),
-    (PlatformRecord.model_fields, "devices"),
+    (PlatformFacts.model_fields, "devices"),
     (DeviceFacts.model_fields, None),
 )
 

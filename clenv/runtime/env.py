@@ -166,7 +166,8 @@ class Env:
         state = "closed " if self._closed else ""
         if self._resources is None:
             return f"<{state or 'unopened '}Env from {self._recipe.config.tree.location.file}>"
-        return f"<{state}Env on {', '.join(facts.name for facts in self.plan.devices.values())}>"
+        names = ", ".join(choice.found.facts.name for choice in self.plan._choices.values())
+        return f"<{state}Env on {names}>"
 
     def _check_portable(self) -> None:
         if self._adopted:
@@ -202,7 +203,8 @@ class Env:
         return self._resources
 
     def _make(self, progress: Progress | None) -> Resources:
-        with nullcontext() if self._adopted else head_start(self._layout):
+        chosen = self._adopted or (self._wishes.no_file and os.environ.get("PYOPENCL_CTX"))
+        with nullcontext() if chosen else head_start(self._layout):
             from clenv.runtime.resources import Resources  # while the driver starts
 
             wishes = travel.with_worker_slot(self._wishes)

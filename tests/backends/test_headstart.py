@@ -9,7 +9,7 @@ import pytest
 
 from clenv.backends.headstart import takes_any_gpu
 from clenv.config.loader import load_dict
-from tests.support import need, python, run
+from tests.support import need, python, run, targets
 
 CUDA = {"platforms": {"main": {"api": "cuda"}}}
 
@@ -37,18 +37,36 @@ def test_which_files_get_one(config, expected, monkeypatch):
     assert not takes_any_gpu(layout)
 
 
+@pytest.fixture
+def fake_driver(tmp_path):
+    need("nvrtc")
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        pytest.skip("needs gcc on Linux")
+
+    def fake_driver(gpus, status):
+        source, library = Path(__file__).with_name("counting_libcuda.c"), tmp_path / "libcuda.so.1"
+        macros = (f"-DGPUS={gpus}", f"-DSTATUS={status}")
+        assert run("gcc", "-shared", "-fPIC", *macros, source, "-o", library).returncode == 0
+        return {"LD_LIBRARY_PATH": tmp_path}
+
+    return fake_driver
+
+
+def test_pyopencl_ctx_keeps_it_off_the_gpu(fake_driver, tmp_path):
+    need("opencl")
+    if targets("cuda"):
+        pytest.skip("NVIDIA's OpenCL would meet the fake driver")
+    code, variables = "import clenv; print(clenv.load().info().api)", fake_driver(1, 0)
+    assert python(code, cwd=tmp_path, env=variables).split() == ["retain", "release", "opencl"]
+    assert python(code, cwd=tmp_path, env={**variables, "PYOPENCL_CTX": 0}) == "opencl\n"
+
+
 @pytest.mark.parametrize(
     ("gpus", "status", "calls"),
     [(1, 0, ["retain", "release"]), (2, 0, []), (0, 0, []), (1, 46, ["retain"])],
     ids=["one", "several", "none", "busy"],
 )
-def test_only_a_lone_gpu_is_held_and_it_is_given_back_on_failure(tmp_path, gpus, status, calls):
-    need("nvrtc")
-    if sys.platform != "linux" or not shutil.which("gcc"):
-        pytest.skip("needs gcc on Linux")
-    source, library = Path(__file__).with_name("counting_libcuda.c"), tmp_path / "libcuda.so.1"
-    macros = (f"-DGPUS={gpus}", f"-DSTATUS={status}")
-    assert run("gcc", "-shared", "-fPIC", *macros, source, "-o", library).returncode == 0
+def test_only_a_lone_gpu_is_held_and_it_is_given_back_on_failure(fake_driver, gpus, status, calls):
     code = """
         import threading, clenv
         try:
@@ -56,7 +74,7 @@ def test_only_a_lone_gpu_is_held_and_it_is_given_back_on_failure(tmp_path, gpus,
         except clenv.SelectionError:
             print("threads:", threading.active_count())
     """
-    assert python(code, env={"LD_LIBRARY_PATH": tmp_path}).splitlines() == [*calls, "threads: 1"]
+    assert python(code, env=fake_driver(gpus, status)).splitlines() == [*calls, "threads: 1"]
 
 
 @pytest.mark.parametrize("memory", ["1 GB", "1000 TB"])

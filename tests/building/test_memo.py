@@ -244,3 +244,30 @@ def test_a_warm_start_imports_neither_pydantic_nor_yaml(target, write):
     assert (cold[0], warm[0]) == ("[2.] ['pydantic', 'yaml']", "[2.] []")
     assert cold[1] == warm[1]
     assert warm[1].startswith("True ")
+
+
+def test_a_user_with_no_home_needs_no_cache(target, write, monkeypatch):
+    def homeless(name):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.delenv("CLENV_CACHE_DIR")
+    monkeypatch.setattr("platformdirs.user_cache_path", homeless)
+    with clenv.load(write("env.json", json.dumps(target.sections))) as env:
+        assert env.info().api == target.api
+    assert "Set CLENV_CACHE_DIR" in CliRunner().invoke(app, ["build", "env.json"]).output
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_text_of_a_class_that_cannot_be_stored_gets_none(target, write, place):
+    class Local(str):
+        pass
+
+    write("env.json", json.dumps({**target.sections, "profiles": {"a": {}}}))
+    request = ["env.json", "a", "queues.q={}"]
+    request[place] = Local(request[place])
+    clenv.load(*request).close()
+    assert not memos()
+
+
+def test_only_its_owner_can_read_one(lab):
+    assert [path.stat().st_mode & 0o777 for path in memos()] == [0o600]

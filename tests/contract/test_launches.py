@@ -1,7 +1,9 @@
 """Sizes, bound calls, transfers and threads."""
 
 import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -134,7 +136,7 @@ def test_one_queue_waits_for_another(info):
 
 
 @pytest.mark.parametrize("share", ["handle", "kernel"])
-def test_eight_threads_get_right_results(info, target, share):
+def test_eight_threads_get_right_results(info, target, share, request):
     if target.runs_in_caller:
         pytest.skip("Oclgrind 21.10 and PoCL's basic device are not thread-safe")
     shared = info.kernel("add")
@@ -142,12 +144,22 @@ def test_eight_threads_get_right_results(info, target, share):
     def work(number):
         add = shared if share == "kernel" else info.kernel("add")
         data = info.to_device(np.zeros(16, np.float32))
-        for _ in range(200):
-            add(data, number, size=16)
+        full_path = {"wait_for": []} if target.api == "opencl" else {"shared": 0}
+        for turn in range(2000):
+            add(data, number + turn % 2, size=16, **(full_path if turn % 7 == 0 else {}))
         return info.to_host(data).tolist()
 
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-6)  # or a thread is hardly ever stopped between two arguments
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(work, range(8))) == [[200 * n] * 16 for n in range(8)]
+        assert list(pool.map(work, range(8))) == [[2000 * n + 1000] * 16 for n in range(8)]
+
+
+def test_a_size_is_not_taken_for_an_earlier_size_and_group(info):
+    add, data = info.kernel("add"), info.to_device(np.zeros(64, np.float32))
+    add(data, 1, size=64, group=8)
+    with pytest.raises(LaunchError, match="size"):
+        add(data, 1, size=(64, 8, None))
 
 
 @pytest.mark.parametrize(

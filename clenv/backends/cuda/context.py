@@ -33,7 +33,7 @@ from clenv.backends.steps import Site, Timer
 from clenv.building.snapshot import Snapshot
 from clenv.config.layout import QueueEntry
 from clenv.errors import ConfigError, DriverError
-from clenv.planning.inventory import PlatformFacts
+from clenv.planning.inventory import PlainPlatform
 
 
 class CudaContext:
@@ -41,7 +41,7 @@ class CudaContext:
 
     def __init__(self, request: ContextRequest) -> None:
         self.devices: tuple[Device, ...] = tuple(request.devices)
-        self._platform: PlatformFacts = request.platform
+        self._platform: PlainPlatform = request.platform
         self.lifetime = Lifetime()
         self.queues: list[Stream] = []
         self._facts = request.facts[0]

@@ -15,7 +15,7 @@ from clenv.backends.cuda.natives import Device
 from clenv.backends.protocol import Probe, Probed
 from clenv.errors import DriverError
 from clenv.planning.facts import Facts
-from clenv.planning.inventory import PlatformFacts
+from clenv.planning.inventory import PlainPlatform
 
 _PLATFORM = "CUDA"
 _VENDOR = "NVIDIA Corporation"
@@ -61,7 +61,7 @@ def describe_platform(devices: Sequence[Device], notes: list[str]) -> Probed:
     version = check(cu.cuDriverGetVersion(), "read its version")
     name = f"CUDA {version // 1000}.{version % 1000 // 10}"
     described = tuple(_describe(device.raw, name, notes) for device in devices)
-    platform = PlatformFacts(
+    platform = PlainPlatform(
         api="cuda", name=_PLATFORM, vendor=_VENDOR, version=name, devices=described
     )
     return Probed(platform, platform, tuple(devices))

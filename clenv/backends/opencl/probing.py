@@ -6,7 +6,7 @@ import pyopencl as cl
 
 from clenv.backends.opencl.queries import device_facts
 from clenv.backends.protocol import Probe, Probed
-from clenv.planning.inventory import PlatformFacts
+from clenv.planning.inventory import PlainPlatform
 
 _NO_DEVICE = (
     "OpenCL: no driver offers a device. Install your GPU's OpenCL driver, or the extra "
@@ -54,7 +54,7 @@ def _describe(platform: cl.Platform) -> Probed:
 def describe_platform(platform: cl.Platform, devices: tuple[cl.Device, ...]) -> Probed:
     """Describe a platform with these devices."""
     name = platform.name.strip()
-    facts = PlatformFacts(
+    facts = PlainPlatform(
         api="opencl",
         name=name,
         vendor=platform.vendor.strip(),
