@@ -1,5 +1,7 @@
 """Sources, headers and defines reach the compiler as written, and errors point back at them."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -150,10 +152,9 @@ def test_an_error_inside_a_define_points_at_its_use(lab):
 
 
 def test_warnings_are_kept_in_the_log(lab, target):
-    info = lab({"a.k": "\n#warning mind the gap\nKERNEL f(GLOBAL float *o) { *o = 1; }"})
+    new = f"int unused{time.time_ns()};"  # a hit in NVIDIA's own cache has no log
+    info = lab({"a.k": f"\n#warning mind the gap\nKERNEL f(GLOBAL float *o) {{ *o = 1; {new} }}"})
     assert values(info) == [1]
-    if target.platform == "NVIDIA CUDA":
-        pytest.skip("NVIDIA's OpenCL leaves the warnings of a successful build out of its log")
     assert "mind the gap" in info.build_log
     assert f"a{target.suffix}:2" in info.build_log
 
