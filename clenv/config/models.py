@@ -73,7 +73,7 @@ class Queue(Model):
 
     def plain(self, name: str, device: int) -> QueueEntry:
         """Return this as a layout holds it."""
-        cuda = self.cuda.model_dump(exclude_unset=True)
+        cuda = {key: value for key, value in self.cuda if key in self.cuda.model_fields_set}
         return QueueEntry(name, device, True, self.profiling, **dict(self.opencl), **cuda)
 
 

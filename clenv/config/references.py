@@ -52,7 +52,7 @@ class _Resolver:
         self._document = document
         self._tree = tree
         self._problems: list[Problem] = []
-        self._selectors = document.devices or {DEFAULT_NAME: (Selector(),)}
+        self._selectors = document.devices or {DEFAULT_NAME: (Selector.model_construct(),)}
         self._contexts = document.contexts or {
             name: Context.model_construct(devices=(name,)) for name in self._selectors
         }
@@ -177,7 +177,7 @@ class _Resolver:
     def _alternative(self, path: KeyPath, selector: Selector) -> Alternative:
         names = list(self._document.platforms)
         if not names:
-            return Alternative(selector.plain(), Platform().plain(), None)
+            return Alternative(selector.plain(), Platform.model_construct().plain(), None)
         if not self._document.devices and len(names) > 1:
             message = "with several platforms, add 'devices' to say which one each device is on."
             self._complain(("platforms",), message)
