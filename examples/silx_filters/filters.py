@@ -1,10 +1,12 @@
 """Subsystems over silx's kernels. Each knows only its handle."""
 
+import os
+
 import numpy as np
 import pyopencl as cl
 from numpy.typing import ArrayLike, NDArray
 
-from clenv import EnvInfo
+from clenv import DriverError, EnvInfo
 
 MODES = ("reflect", "nearest", "wrap")
 
@@ -52,6 +54,11 @@ class Median:
         if rows > 7:
             raise ValueError(f"the window may have up to 7 rows, not {rows}")
         self.info = info.require(api="opencl", kernels=["medfilt2d"])
+        # The kernel has barriers inside branches, which crash PoCL 5 in plain pyopencl too.
+        if "PoCL 5." in info.platform.version and os.environ.get("POCL_WORK_GROUP_METHOD") != "cbs":
+            raise DriverError(
+                "PoCL 5 crashes on silx's median. Set POCL_WORK_GROUP_METHOD=cbs, or upgrade PoCL."
+            )
         self.kernel = info.kernel("medfilt2d")
         self.radii = (rows // 2, columns // 2)
         # A group sorts one window, and each work-item holds one of its columns.

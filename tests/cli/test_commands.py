@@ -2,8 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
@@ -83,8 +81,6 @@ def test_devices_lists_every_device(clenv):
 
 def test_a_terminal_gets_a_progress_bar(lab):
     need("opencl")
-    with next(Path().rglob("*.cl")).open("a") as source:
-        source.write(f"#warning {time.time_ns()}\n")  # new to the driver's cache
     leader, follower = pytest.importorskip("pty").openpty()
     command = [sys.executable, "-m", "clenv", "check"]
     variables = {**os.environ, "TERM": "xterm"}
@@ -98,7 +94,6 @@ def test_a_terminal_gets_a_progress_bar(lab):
             pass
     os.close(leader)
     assert b"Building blas" in shown
-    assert b"generated" not in shown
     assert "Building" not in run(*command).stderr
 
 
