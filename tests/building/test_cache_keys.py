@@ -146,7 +146,7 @@ def test_a_hit_still_checks_and_converts_typedefs(target, ahead):
         typedef struct { int a, b, c; } triple;
         KERNEL scale(GLOBAL real *x, real by) { x[ID(0)] *= by; }
         KERNEL other(triple t) {}
-    """.replace("gap", f"gap {os.urandom(8).hex()}")
+    """.replace("{}", f"{{ int new{os.urandom(8).hex()}; }}")
     )  # a hit in NVIDIA's own cache has no log
     builder = target.builder(programs={"p": program})
     fill(builder) if ahead else builder.build().close()
