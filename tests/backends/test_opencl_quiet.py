@@ -49,3 +49,11 @@ def test_holding_counts_back_hides_nothing_else():
             os.write(2, b"2 warnings and 1 error generated.\\nthe driver's own words\\n")
     """
     assert run(sys.executable, "-c", code).stderr == "the driver's own words\n"
+
+
+def test_asking_about_a_typedef_silences_no_later_build(opencl):
+    with opencl.build() as env:
+        first = env.info().compile(source="typedef float real; kernel void f(real x) {}")
+        assert first.kernel("f").signature[0].dtype == "float32"
+        later = first.compile(source=f"#warning gap\nkernel void f{time.time_ns()}(int x) {{}}")
+        assert "gap" in later.build_log

@@ -18,6 +18,8 @@ from clenv.planning.facts import Facts
 from clenv.planning.features import has_feature
 
 _ARG_INFO = "-cl-kernel-arg-info"
+# Not -w, after which NVIDIA (driver 580) drops the warnings of every later build in the process.
+_NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"\n'
 # PoCL puts this before a kernel that is named like a built-in function, such as step or dot.
 _RENAMED = "_cl_"
 _SPIRV = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
@@ -107,12 +109,14 @@ class Compiler:
                 bare = self._from_binary(unit.binary or b"")
             else:
                 before, after = change[:2] if change and change[2] in (None, index) else ("", "")
-                bare = _Bare(self._context, before + flat.text + after)
+                bare = _Bare(
+                    self._context, _NO_WARNINGS * bool(change) + before + flat.text + after
+                )
                 options += [_ARG_INFO] * arg_info
                 if self._platform == "Oclgrind":
                     options.append("-DPYOPENCL_USING_OCLGRIND")  # pyopencl's headers ask for it
                 if change:  # the real build has given the warnings
-                    options = [option for option in options if option != "-Werror"] + ["-w"]
+                    options = [option for option in options if option != "-Werror"]
             parts.append(bare)
             if len(units) == 1 or flat or (unit.binary or b"").startswith(_SPIRV):
                 logs.append(self._compile(bare, unit, flat, " ".join(options), len(units) == 1))
