@@ -122,32 +122,16 @@ def test_launches_work_without_pyopencls_private_flags(info, monkeypatch):
 
 
 @pytest.mark.parametrize("busy", range(5))
-def test_a_bound_call_waits_for_work_on_any_of_its_arrays(info, opencl, busy):
+def test_launches_wait_for_pyopencls_own_work_on_any_array(info, opencl, busy):
     if opencl.runs_in_caller:
         pytest.skip("needs a device that works in the background")
     parameters = ", ".join(f"global int *{name}" for name in "abcde")
     kernel = info.compile(source=f"kernel void f({parameters}) {{ *a = 1; }}").kernel("f")
-    arrays, gate = [info.empty(1, "i4") for _ in range(5)], cl.UserEvent(info.context)
-    launch = kernel.bind(*arrays, size=1)
-    launch().wait()
-    arrays[busy].add_event(gate)
-    event = launch()
-    info.queue.flush()
-    time.sleep(0.05)
-    status = event.command_execution_status
-    gate.set_status(0)
-    event.wait()
-    assert status != cl.command_execution_status.COMPLETE
-
-
-def test_launches_wait_for_pyopencls_own_work_on_an_array(info, opencl):
-    if opencl.runs_in_caller:
-        pytest.skip("needs a device that works in the background")
-    out, ids = info.empty(4, "i4"), info.kernel("ids")
-    for launch in (ids.bind(out, size=4), lambda: ids(out, size=4)):
+    arrays = [info.empty(1, "i4") for _ in range(5)]
+    for launch in (kernel.bind(*arrays, size=1), lambda: kernel(*arrays, size=1)):
         launch().wait()
         gate = cl.UserEvent(info.context)
-        out.add_event(gate)
+        arrays[busy].add_event(gate)
         event = launch()
         info.queue.flush()
         time.sleep(0.05)
