@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
@@ -12,8 +12,11 @@ from clenv.config.models import Version
 from clenv.config.selectors import Capability
 from clenv.config.values import one_of
 from clenv.planning.fact_values import read_fact
-from clenv.planning.facts import Facts, kind_of
+from clenv.planning.facts import Facts, Names, kind_of
 from clenv.planning.inventory import Inventory, PlainPlatform
+
+# pydantic 2.9 looks here, and not beside Facts, for the names in its annotations.
+_INHERITED_NAMES = (Literal, Names)
 
 RECORD = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
