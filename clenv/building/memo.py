@@ -47,7 +47,7 @@ def load_or_recall(
 ) -> tuple[Config, Memo | None]:
     """Return what `load_file` would, and a memo to keep if there was none that still holds."""
     # Either may be one string, or an iterator.
-    profiles, overrides = (x if isinstance(x, str) else tuple(x) for x in (profiles, overrides))
+    profiles, overrides = ((x,) if isinstance(x, str) else tuple(x) for x in (profiles, overrides))
     key = _key(path, profiles, overrides)
     if key and (config := _recall(key)):
         return config, None
@@ -58,10 +58,9 @@ def load_or_recall(
     return config, Memo(key, answers, config) if key else None
 
 
-def _key(path: StrPath, profiles: Iterable[str], overrides: Iterable[str]) -> str | None:
+def _key(path: StrPath, profiles: tuple[str, ...], overrides: tuple[str, ...]) -> str | None:
     """Name a request. The file's text is no part of it, so an edit replaces the memo."""
-    texts = [text for x in (profiles, overrides) for text in ([x] if isinstance(x, str) else x)]
-    if not all(type(text) is str for text in (os.fspath(path), *texts)):
+    if not all(type(text) is str for text in (os.fspath(path), *profiles, *overrides)):
         return None
     try:
         asker = (_loader_digest(), getattr(os, "getuid", int)(), os.fspath(Path.cwd()))

@@ -141,3 +141,20 @@ def test_a_virtual_architecture_is_refused():
 def test_a_gpu_that_nvrtc_cannot_target_says_what_to_install(capability, advice):
     with pytest.raises(DriverError, match=advice):
         compiled("__global__ void f() {}", capability)
+
+
+@pytest.mark.parametrize("keys", [{}, {"link": [{"source": "__device__ int g;"}]}])
+def test_only_a_program_that_must_be_compiled_is_worth_a_thread(keys, tmp_path, monkeypatch):
+    need("nvrtc")
+    from clenv.backends.cuda.images import build_image, is_ready
+
+    monkeypatch.setenv("CLENV_CACHE_DIR", str(tmp_path))
+    program = {"cuda": {"source": "__global__ void f() {}", **keys}}
+    snapshot = EnvBuilder.from_dict({"programs": {"p": program}})._recipe.snapshots[0]["cuda"]
+    assert not is_ready(snapshot, (9, 0), {})
+    entry = build_image(snapshot, (9, 0), "a GPU").cache_entry
+    assert is_ready(snapshot, (9, 0), {})
+    assert not is_ready(snapshot, (8, 0), {})
+    monkeypatch.setenv("CLENV_CACHE_SIZE", "0")
+    assert not is_ready(snapshot, (9, 0), {})
+    assert is_ready(snapshot, (9, 0), {entry.key: entry})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from clenv import ConfigError, DriverError, LaunchError, SelectionError, StateError, registry
-from tests.support import python
+from tests.support import need, python
 
 cu = pytest.importorskip("cuda.bindings.driver")
 
@@ -181,3 +181,11 @@ def test_the_registry_takes_a_cuda_device(cuda):
                 assert registry.get_kernel("p", "f").name == "f"
         finally:
             registry.reset()
+
+
+def test_a_context_knows_the_same_limits_as_the_file():
+    need("nvrtc")
+    from clenv.backends.cuda.control import _LIMITS
+    from clenv.config.cuda import Limits
+
+    assert tuple(Limits.model_fields) == _LIMITS
