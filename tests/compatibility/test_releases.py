@@ -1,0 +1,83 @@
+"""Programs written against a release keep working. Never edit a release's folder; add one."""
+
+import importlib
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+
+import clenv
+from clenv.building.cache import build_key
+from tests.compatibility.surface import commands, members, parameters
+from tests.support import ROOT, need
+
+RELEASE = Path(__file__).with_name("071f852")
+PINNED = json.loads((RELEASE / "surface.json").read_text())
+EXPORTS = [(module, name) for module, names in PINNED["modules"].items() for name in names]
+
+
+def breaks(was, now):
+    """Return the parameters with which a call that was right would now fail or change."""
+    if was is None or now is None:
+        return [] if was == now else ["whether it is called"]
+
+    def positional(listed):
+        return [one for one in listed if one[1].startswith("POSITIONAL")]
+
+    moved = [old for i, old in enumerate(positional(was)) if positional(now)[i : i + 1] != [old]]
+    lost = [old for old in was if old not in now]
+    needed = [new for new in now if new not in was and new[2] is None and "VAR" not in new[1]]
+    return moved + lost + needed
+
+
+def broken(was, value):
+    if not isinstance(value, type):
+        return breaks(was, parameters(value))
+    now = members(value)
+    return [name for name in was if name not in now or breaks(was[name], now[name])]
+
+
+@pytest.mark.parametrize(("module", "name"), EXPORTS)
+def test_a_released_name_takes_the_same_calls(module, name):
+    if (extra := module.removeprefix("clenv.")) in ("dask", "mpi"):
+        need(extra)
+    imported = importlib.import_module(module)
+    assert name in imported.__all__
+    assert broken(PINNED["modules"][module][name], getattr(imported, name)) == []
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [lambda b, a=1: 0, lambda a, b=2: 0, lambda a: 0, lambda a, *, b=1: 0, lambda a, b=1, *, c: 0],
+)
+def test_the_comparison_sees_a_break(changed):
+    was = parameters(lambda a, b=1: 0)
+    assert broken(was, changed)
+    assert not broken(was, lambda a, b=1, c=2, *, d=3: 0)
+
+
+@pytest.mark.parametrize("command", PINNED["commands"])
+def test_a_released_command_takes_the_same_flags(command):
+    was, now = PINNED["commands"][command], commands()[command]
+    assert {flag: now.get(flag) for flag in was} == was
+    assert not [flag for flag in now.keys() - was.keys() if now[flag]["required"]]
+
+
+def test_pickled_values_load():
+    assert pickle.loads((RELEASE / "values.pickle").read_bytes()) == [
+        clenv.DeviceFacts(name="H100", compute_capability="9.0", extensions=["cl_khr_fp64"]),
+        clenv.JitOptions(max_registers=32, target="sm_90a"),
+        clenv.Parameter("x", "float*", "pointer", "float32", 1, 4),
+        clenv.TimeStats(1, 2.0, 2.0, 2.0, 2.0, 2.0),
+        clenv.JitReport("info", "", 1.5, 256),
+    ]
+
+
+def test_cache_keys_keep_their_values():
+    builder = clenv.EnvBuilder.from_file(ROOT / "tests/reproducing/version1/env.yaml")
+    keys = {api: build_key(one, (9, 0)) for api, one in builder._recipe.snapshots[0].items()}
+    assert keys == {
+        "cuda": "be50d15b0cd3b736da44b28a5a668d7b58c2c44a737d3cab3c17583788cc7622",
+        "opencl": "77457dd5ccf741dc9b0658a34eb40a609c8430df1f19fbcb7f22876386e980e7",
+    }
