@@ -86,11 +86,11 @@ def c_loop(info: clenv.EnvInfo, x: Any, y: Any) -> Callable[[int], int]:
         Path(folder, "loop.c").write_text(C_LOOP)
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "loop.c"], cwd=folder, check=True)
         run = ctypes.CDLL(str(Path(folder, "a.out"))).run
-    step = info.kernel("axpy")._step((y, x, 2.0, N), N, None, {})
+    step = info.kernel("axpy")._launcher.step((y, x, 2.0, N), N, None, {})
     launch = raw_function("cuLaunchKernelEx")
 
     def loop(count: int) -> int:
-        status = run(launch, step.configuration, step.kernel._handle, step.block.pointers, count)
+        status = run(launch, step.configuration, step.launcher.handle, step.block.pointers, count)
         assert status == 0
         return status
 

@@ -16,7 +16,7 @@ import yaml
 from common import interleaved, platforms, report
 
 from clenv import EnvBuilder
-from clenv.building.flatten import flatten
+from clenv.sources.flat_text import flatten
 
 CACHES = (
     "CLENV_CACHE_DIR",

@@ -3,32 +3,39 @@
 The names exported here are the public API. The subpackages are private.
 """
 
-import importlib
-from typing import TYPE_CHECKING
-
-from clenv.backends.kernel import Kernel
-from clenv.backends.signature import Parameter
+from clenv import registry as registry
+from clenv.backends.cuda.memory.array import CudaArray
+from clenv.backends.cuda.natives.context import CudaContext
+from clenv.backends.cuda.natives.module import CudaModule
+from clenv.backends.cuda.natives.stream import CudaStream
+from clenv.backends.protocol import JitReport
+from clenv.config.models.cuda import JitOptions
+from clenv.devices.facts import DeviceFacts
 from clenv.errors import (
     BuildError,
     ClenvError,
     ConfigError,
+    Difference,
     DriverError,
     LaunchError,
+    Location,
     LockError,
+    Problem,
+    Rejection,
     SelectionError,
     StateError,
 )
-from clenv.planning.plan import Plan
+from clenv.launch.array_types import DeviceArray
+from clenv.launch.kernel import Kernel
+from clenv.launch.signature import Parameter
+from clenv.profiling.profile import Profile
+from clenv.profiling.spans import TimeStats
+from clenv.released_names import restore_homes as _restore_homes
 from clenv.runtime.builder import EnvBuilder, load
-from clenv.runtime.env import Env
-from clenv.runtime.info import EnvInfo
-from clenv.runtime.travel import release
-
-if TYPE_CHECKING:
-    from clenv.backends.protocol import JitReport
-    from clenv.config.cuda import JitOptions
-    from clenv.planning.inventory_models import DeviceFacts
-    from clenv.runtime.profiling import Profile, TimeStats
+from clenv.runtime.env import Env, EnvInfo
+from clenv.runtime.pickling import release
+from clenv.runtime.recording import Recording
+from clenv.selection.plan import Plan
 
 __version__ = "0.1.0"
 
@@ -36,7 +43,13 @@ __all__ = [
     "BuildError",
     "ClenvError",
     "ConfigError",
+    "CudaArray",
+    "CudaContext",
+    "CudaModule",
+    "CudaStream",
+    "DeviceArray",
     "DeviceFacts",
+    "Difference",
     "DriverError",
     "Env",
     "EnvBuilder",
@@ -45,10 +58,14 @@ __all__ = [
     "JitReport",
     "Kernel",
     "LaunchError",
+    "Location",
     "LockError",
     "Parameter",
     "Plan",
+    "Problem",
     "Profile",
+    "Recording",
+    "Rejection",
     "SelectionError",
     "StateError",
     "TimeStats",
@@ -56,23 +73,4 @@ __all__ = [
     "release",
 ]
 
-# These are imported only by programs that use them.
-_HOMES = {
-    "DeviceFacts": "clenv.planning.inventory_models",
-    "JitOptions": "clenv.config.cuda",
-    "JitReport": "clenv.backends.protocol",
-    "Profile": "clenv.runtime.profiling",
-    "TimeStats": "clenv.runtime.profiling",
-}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            return getattr(importlib.import_module(_HOMES[name]), name)
-        if name == "registry":
-            return importlib.import_module("clenv.registry")
-        raise AttributeError(f"module 'clenv' has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return [*globals(), *_HOMES]
+_restore_homes()

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import pickle
 from concurrent.futures import Future
+from typing import Any, cast
 
 from clenv.errors import ConfigError
-from clenv.runtime import travel
+from clenv.runtime.pickling import release
+from clenv.selection.constraints import set_worker_slot
 
 try:
-    from distributed import Scheduler, Status, Worker, WorkerPlugin
+    from distributed import Client, Scheduler, Status, Worker, WorkerPlugin
 except ImportError as error:
     raise ImportError(
         f"clenv.dask needs Dask's distributed package ({error}). Install the extra pyclenv[dask]."
@@ -43,8 +44,8 @@ class DevicePlugin(WorkerPlugin):
             )
         _served = worker
         slot: Future[int] = Future()
-        travel.release()  # whatever is open chose its device without a rank
-        travel.set_worker_slot(lambda: slot.result(_PATIENCE))
+        release()  # whatever is open chose its device without a rank
+        set_worker_slot(lambda: slot.result(_PATIENCE))
         # Worker(plugins=...) is set up before it meets the scheduler, and would wait for ever.
         self._asking = asyncio.create_task(_ask(worker, slot))
         if worker.status != Status.init:
@@ -55,8 +56,8 @@ class DevicePlugin(WorkerPlugin):
         global _served
         if _served is worker:
             _served = None
-            travel.set_worker_slot(None)
-            travel.release()
+            set_worker_slot(None)
+            release()
 
 
 async def _ask(worker: Worker, slot: Future[int]) -> None:
@@ -64,12 +65,14 @@ async def _ask(worker: Worker, slot: Future[int]) -> None:
     while worker.status == Status.init:
         await asyncio.sleep(0.01)
     try:
-        reply = await worker.scheduler.run_function(
-            function=pickle.dumps(_claim), args=pickle.dumps((worker.id,))
+        client: Any = cast(Any, Client)(
+            worker.scheduler.address,
+            security=worker.security,
+            asynchronous=True,
+            set_as_default=False,
         )
-        if reply["status"] != "OK":
-            raise RuntimeError(reply["exception_text"])
-        slot.set_result(reply["result"])
+        async with client:
+            slot.set_result(await client.run_on_scheduler(_claim, worker.id))
     except Exception as error:
         slot.set_exception(
             ConfigError(

@@ -22,16 +22,18 @@ class Location:
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
 
-    def _excerpt(self) -> str:
-        if self.line is None or not self.text.strip():
-            return ""
-        column = (self.column or 1) - 1
-        start = 0 if len(self.text) <= _EXCERPT_WIDTH else max(0, column - _EXCERPT_WIDTH // 2)
-        shown = self.text[start : start + _EXCERPT_WIDTH]
-        excerpt = f"\n{self.line:>5} | " + "".join(c if c.isprintable() else " " for c in shown)
-        if self.column:
-            excerpt += f"\n{'':>5} | {' ' * (column - start)}^"
-        return excerpt
+
+def excerpt(at: Location) -> str:
+    """Return the line, with a mark under the column, to follow a message."""
+    if at.line is None or not at.text.strip():
+        return ""
+    column = (at.column or 1) - 1
+    start = 0 if len(at.text) <= _EXCERPT_WIDTH else max(0, column - _EXCERPT_WIDTH // 2)
+    shown = at.text[start : start + _EXCERPT_WIDTH]
+    lines = f"\n{at.line:>5} | " + "".join(c if c.isprintable() else " " for c in shown)
+    if at.column:
+        lines += f"\n{'':>5} | {' ' * (column - start)}^"
+    return lines
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,7 @@ class Problem:
     def __str__(self) -> str:
         keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
         parts = (str(self.location or ""), keys.removeprefix("."), self.message)
-        return ": ".join(filter(None, parts)) + (self.location._excerpt() if self.location else "")
+        return ": ".join(filter(None, parts)) + (excerpt(self.location) if self.location else "")
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TypeVar
 
-from clenv.config.files import StrPath
+from clenv.config.reading.files import StrPath
 from clenv.errors import ClenvError, ConfigError
-from clenv.planning.records import Level
-from clenv.planning.wishes import Wishes
-from clenv.runtime.builder import EnvBuilder
+from clenv.reproduce.levels import Level
+from clenv.runtime.builder import EnvBuilder, locked_recipe, make_env, recipe_of
 from clenv.runtime.env import Env
+from clenv.selection.constraints import Constraints
 
 try:
     from mpi4py import MPI
@@ -55,9 +55,11 @@ def build(
         raise ConfigError(f"root takes a rank from 0 to {comm.Get_size() - 1}, not {root!r}.")
     packed = _together(comm, lambda: _packed(source, locked) if comm.Get_rank() == root else None)
     packed = comm.bcast(packed, root)
-    wishes = Wishes(local_rank(comm), spread=True)
+    constraints = Constraints(local_rank(comm), spread=True)
     with ExitStack() as built:
-        env: Env = _together(comm, lambda: built.enter_context(pickle.loads(packed)._build(wishes)))
+        env: Env = _together(
+            comm, lambda: built.enter_context(make_env(pickle.loads(packed), constraints))
+        )
         built.pop_all()
     return env
 
@@ -73,7 +75,9 @@ def _packed(source: _Source, locked: bool | Level) -> bytes:
             "the root must give build() a path, an EnvBuilder or a function that returns one, "
             f"not {builder!r}."
         )
-    return pickle.dumps(builder._locked(locked, lazy=True))
+    recipe = locked_recipe(recipe_of(builder), locked, lazy=True)
+    recipe.check_portable()
+    return pickle.dumps(recipe)
 
 
 def _together(comm: MPI.Intracomm, step: Callable[[], _T]) -> _T:

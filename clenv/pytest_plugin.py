@@ -11,15 +11,14 @@ from pathlib import Path
 import pytest
 
 from clenv.backends.discovery import Machine
-from clenv.config.finding import DEFAULT_FILE, find_file
-from clenv.config.layout import Alternative, DeviceEntry
-from clenv.config.loaded import Config
+from clenv.config.layout import Alternative, Config, DeviceEntry
+from clenv.config.reading.files import DEFAULT_FILE, find_file
+from clenv.devices.inventory import Found
 from clenv.errors import ClenvError, ConfigError, SelectionError
-from clenv.planning.inventory import Found
-from clenv.planning.matching import objections
-from clenv.planning.wishes import Wishes
-from clenv.runtime.builder import EnvBuilder
-from clenv.runtime.choosing import choose, survey
+from clenv.runtime.builder import EnvBuilder, recipe_of
+from clenv.runtime.device_choice import choose, survey
+from clenv.selection.constraints import Constraints
+from clenv.selection.matching import objections
 
 __all__: list[str] = []
 
@@ -130,9 +129,10 @@ def _texts(value: str | Iterable[str]) -> tuple[str, ...]:
 
 def _runs(builder: EnvBuilder) -> list[_Run]:
     """Return a run for each device, under each driver, that the first of `devices` could take."""
-    if builder._adopted:
+    recipe = recipe_of(builder)
+    if recipe.adopted:
         raise ConfigError("an adopted context is on its own devices. Mark a builder without one.")
-    config = builder._recipe.config
+    config = recipe.config
     machine = survey(config)
     entry = next(iter(config.layout.devices.values()))
     runs: dict[tuple[int, int], _Run] = {}
@@ -140,7 +140,7 @@ def _runs(builder: EnvBuilder) -> list[_Run]:
     for alternative in entry.alternatives:
         for narrowed in _narrowed(config, entry, alternative, machine):
             try:
-                found = choose(narrowed, machine, Wishes(0))._choices[entry.name].found
+                found = choose(narrowed, machine, Constraints(0)).choices[entry.name].found
             except SelectionError:
                 continue
             place = found.platform_position, found.position
@@ -149,10 +149,11 @@ def _runs(builder: EnvBuilder) -> list[_Run]:
                 name = "-".join((found.platform.api, *words))
                 seen[name] += 1
                 name += f"-{seen[name]}" * (seen[name] > 1)
-                recipe = replace(builder._recipe, config=narrowed)
-                runs[place] = _Run(name, found, replace(builder, _recipe=recipe))
+                runs[place] = _Run(name, found, EnvBuilder(replace(recipe, config=narrowed)))
     if not runs:
-        found = choose(config, machine, Wishes(0))._choices[entry.name].found  # raises the reasons
+        found = (
+            choose(config, machine, Constraints(0)).choices[entry.name].found
+        )  # raises the reasons
         return [_Run(found.platform.api, found, builder)]
     return list(runs.values())
 
@@ -166,10 +167,10 @@ def _narrowed(
     if not isinstance(alternative.selector.pick, int):
         options = [
             alternative._replace(
-                platform=alternative.platform._replace(
-                    api=(api,), name=platform.name, version=platform.version
+                platform=alternative.platform.model_copy(
+                    update={"api": (api,), "name": platform.name, "version": platform.version}
                 ),
-                selector=alternative.selector._replace(pick=pick),
+                selector=alternative.selector.model_copy(update={"pick": pick}),
             )
             for api in alternative.platform.api
             for platform in platforms

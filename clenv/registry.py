@@ -13,14 +13,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from clenv.backends.discovery import discover
-from clenv.backends.kernel import Kernel
-from clenv.backends.lifetime import check_not_forked
+from clenv.apis import APIS
+from clenv.backends.discovery import backend, discover
+from clenv.backends.protocol import Adopted
+from clenv.config.indices import index_of
+from clenv.config.layout import ContextEntry
 from clenv.errors import ConfigError, StateError, suggest
+from clenv.launch.kernel import Kernel
+from clenv.launch.lifetime import about_to_use_driver, check_not_forked
 from clenv.runtime import adoption
-from clenv.runtime.builder import EnvBuilder
-from clenv.runtime.info import EnvInfo
-from clenv.runtime.placement import index_of
+from clenv.runtime.builder import EnvBuilder, recipe_of
+from clenv.runtime.env import EnvInfo, state_of
 
 __all__ = [
     "add_program",
@@ -174,21 +177,23 @@ def setup_context(id: int, source: Any, queues: Any = None) -> None:
     with _configuring(id) as slot:
         if isinstance(source, EnvInfo):
             slot.info, slot.owned, slot.device = source, False, source.device_index
-            programs = source.env._layout.programs
-            names = (programs[index].name for index in source._entry.programs)
+            programs = state_of(source.env).layout.programs
+            names = (programs[index].name for index in _entry(source).programs)
             slot.programs = {name: source.with_program(name) for name in names}
             if source.program_index is not None:
                 slot.programs.setdefault("default", source)
             return
         if type(source).__name__ in ("Device", "CUdevice"):
             source = [source]
-        if isinstance(source, Sequence) and source and not hasattr(source[0], "platform"):
-            slot.info = _open(_Slot(*_cuda_device(source)))
-            return
-        adopted = adoption.describe(
-            list(source) if isinstance(source, Sequence) else source, queues
+        reached = (
+            _reached(source) if isinstance(source, Sequence) and source and not queues else None
         )
-        slot.info = _open(_Slot(count=len(adopted.platform.devices)), adopted=adopted)
+        if not isinstance(reached, _Slot):
+            listed = list(source) if isinstance(source, Sequence) else source
+            adopted = reached or adoption.describe(listed, queues)
+            slot.info = _open(_Slot(count=len(adopted.platform.devices)), adopted=adopted)
+        else:
+            slot.info = _open(reached)
 
 
 def reset() -> None:
@@ -243,31 +248,36 @@ def _open(slot: _Slot, programs: dict[str, Any] | None = None, adopted: Any = No
             "programs": programs,
         }
     )
-    env = (builder._adopting(0, adopted) if adopted else builder).build()
-    return env.info_at(queues=range(len(env._layout.contexts[0].queues)))
+    if adopted:
+        builder = EnvBuilder(adoption.adopting(recipe_of(builder), 0, adopted))
+    env = builder.build()
+    return env.info_at(queues=range(len(state_of(env).layout.contexts[0].queues)))
 
 
-def _cuda_device(devices: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the selector and the platform that reach a native CUDA device."""
-    if len(devices) > 1:
-        raise ConfigError("a CUDA context has one device. Give each its own id.")
-    found = [one.facts for one in discover(["cuda"]).inventory.found()]
-    ordinal = int(devices[0]) if hasattr(devices[0], "__int__") else devices[0]
-    facts = found[index_of(ordinal, [one.name for one in found], "CUDA device")]
-    return {"uuid": facts.uuid}, {"api": "cuda"}
+def _reached(devices: Sequence[Any]) -> Adopted | _Slot | None:
+    """Return a context over native devices, or else how to open one."""
+    about_to_use_driver()
+    for api in reversed(APIS):
+        if reached := backend(api).reach(devices):
+            return _Slot(reached, {"api": api}) if isinstance(reached, dict) else reached
+    return None
+
+
+def _entry(info: EnvInfo) -> ContextEntry:
+    return state_of(info.env).layout.contexts[info.context_index]
 
 
 def _device_index(info: EnvInfo, device: Any) -> int:
-    natives = list(info._context.devices)
+    natives = list(state_of(info.env).open().contexts[info.context_index].devices)
     if isinstance(device, str) or hasattr(device, "__index__"):
-        return index_of(device, info._entry.devices, "device", " in this context")
+        return index_of(device, _entry(info).devices, "device", " in this context")
     if device not in natives:
         raise ConfigError(f"{device!r} has no queue in the current context. These have: {natives}.")
     return natives.index(device)
 
 
 def _on_device(info: EnvInfo, device: int) -> EnvInfo:
-    queues = tuple(q for q in info.queue_indices if info._entry.queues[q].device == device)
+    queues = tuple(q for q in info.queue_indices if _entry(info).queues[q].device == device)
     if not queues:
         raise ConfigError(
             f"the current context has no queue on device {device}. Set it up with one."

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from clenv.config import cuda, models, programs, selectors
-from clenv.config.descriptions import descriptions
-from clenv.planning.facts import kind_of
-from clenv.planning.inventory_models import DeviceFacts
+from clenv.config.models import cuda, programs, selectors
+from clenv.config.models import document as models
+from clenv.config.schema import descriptions
+from clenv.devices.facts import DeviceFacts, kind_of
 
 NOTICE = "<!-- Written by docs/generate.py from the models. Edit their docstrings. -->"
 
@@ -25,7 +25,7 @@ TITLES: dict[type[BaseModel], str] = {
     cuda.Limits: "Limits",
     models.Queue: "Queue",
     models.OpenCLQueue: "OpenCL queue",
-    models.CudaQueue: "CUDA queue",
+    cuda.CudaQueue: "CUDA queue",
     programs.Program: "Program",
     programs.Unit: "Unit",
     programs.Linked: "Linked code",

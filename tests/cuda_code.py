@@ -1,5 +1,6 @@
 """CUDA code that several tests use, and binaries made from it without clenv."""
 
+from clenv.cache.builds import build
 from tests.support import need
 
 # Wants some 200 registers.
@@ -33,3 +34,15 @@ def nvrtc_output(source, kind, *options, capability=(9, 0)):
     getattr(nvrtc, f"nvrtcGet{kind}")(program, data)
     nvrtc.nvrtcDestroyProgram(program)
     return bytes(data)
+
+
+def compiler_of(snapshot, capability=(9, 0)):
+    need("nvrtc")
+    from clenv.backends.cuda.compile.compiler import CudaCompiler
+
+    return CudaCompiler(snapshot, capability, "a GPU")
+
+
+def built(snapshot, capability=(9, 0), bundled=None):
+    """Build a snapshot for a GPU that need not be here."""
+    return build(compiler_of(snapshot, capability), bundled or {})

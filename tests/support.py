@@ -97,14 +97,14 @@ def targets(api=None):
     for one in discover().inventory.found():
         key = (one.platform.api, one.platform.name, one.platform.version)
         if one.facts.available and one.facts.compiler_available and api in (None, key[0]):
-            found.append(Target(*key, one.facts._model(), seen[*key, one.facts.name]))
+            found.append(Target(*key, one.facts, seen[*key, one.facts.name]))
             seen[*key, one.facts.name] += 1
     return found
 
 
 def _has_nvrtc():
     try:
-        from clenv.backends.cuda import nvrtc
+        from clenv.backends.cuda.compile import nvrtc
 
         return bool(nvrtc.toolchain())
     except Exception:
@@ -117,6 +117,7 @@ def mpiexec():
 
 
 NEEDS = {
+    "checkers": lambda: all(map(importlib.util.find_spec, ("mypy", "pyright"))),
     "dask": lambda: importlib.util.find_spec("distributed"),
     "mpi": lambda: importlib.util.find_spec("mpi4py") and mpiexec(),
     "opencl": lambda: targets("opencl"),

@@ -1,1 +1,1 @@
-"""The protocol that an API implements, and its OpenCL and CUDA implementations."""
+"""What an API must provide, and a folder for each API."""

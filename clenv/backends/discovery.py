@@ -3,29 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import Iterable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
-from clenv.backends.lifetime import about_to_use_driver
+from clenv.apis import APIS, Api, traits
 from clenv.backends.protocol import Backend, Probe, Probed
-from clenv.config.choices import APIS, Api
-from clenv.planning.inventory import Inventory
-
-_NOT_INSTALLED = {
-    "opencl": "OpenCL: pyopencl cannot be imported ({}). Install it with `pip install pyopencl`.",
-    "cuda": (
-        "CUDA: cuda-python cannot be imported ({}). For an NVIDIA GPU, install the extra "
-        "pyclenv[cuda], or pyclenv[cuda12] for a driver before 580 or a card before Turing."
-    ),
-}
-_HIDING = (
-    "CUDA_VISIBLE_DEVICES",  # NVIDIA's OpenCL obeys it too
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "ZE_AFFINITY_MASK",
-)
+from clenv.devices.inventory import Inventory
+from clenv.launch.lifetime import about_to_use_driver
 
 
 class Machine(NamedTuple):
@@ -40,37 +24,36 @@ class Machine(NamedTuple):
 
 
 def backend(api: Api) -> Backend:
-    """Import an API's package, which loads its bindings."""
-    return cast(Backend, importlib.import_module(f"clenv.backends.{api}"))
+    """Return an API's backend. That loads no bindings."""
+    return cast(Backend, importlib.import_module(f"clenv.backends.{api}.backend").BACKEND)
 
 
 def discover(apis: Iterable[Api] = APIS) -> Machine:
     """Ask the drivers of `apis` what they have."""
     about_to_use_driver()
-    probes = [_probe(api) for api in apis]
-    platforms = tuple(platform for probe in probes for platform in probe.platforms)
-    inventory = Inventory(platforms=tuple(p.facts for p in platforms))
-    notes = tuple(note for probe in probes for note in probe.notes)
-    return Machine(inventory, platforms, notes, _loader_order(platforms))
+    platforms: list[Probed] = []
+    notes: list[str] = []
+    order: list[int | None] = []
+    for probe in map(_probe, apis):
+        order += [None if at is None else len(platforms) + at for at in probe.loader_order]
+        platforms += probe.platforms
+        notes += probe.notes
+    inventory = Inventory.model_construct(platforms=tuple(p.facts for p in platforms))
+    return Machine(inventory, tuple(platforms), tuple(notes), tuple(order) or None)
 
 
-def hiding_variables() -> dict[str, str]:
-    """Return the variables that are set with which drivers hide devices."""
-    return {name: os.environ[name] for name in _HIDING if name in os.environ}
-
-
-def _loader_order(platforms: tuple[Probed, ...]) -> tuple[int | None, ...] | None:
-    positions = {p.native: i for i, p in enumerate(platforms) if p.facts.api == "opencl"}
-    if not positions:
-        return None
-    from clenv.backends.opencl.probing import listed_platforms
-
-    return tuple(map(positions.get, listed_platforms()))
+def listing(api: Api) -> dict[str, Any]:
+    """Return one API's machine as JSON data, for the doctor's child processes."""
+    machine = discover([api])
+    return {
+        "inventory": machine.inventory.data(),
+        "notes": machine.notes,
+        "loader_order": machine.loader_order or (),
+    }
 
 
 def _probe(api: Api) -> Probe:
     try:
-        module = backend(api)
+        return backend(api).probe()
     except (ImportError, OSError) as error:
-        return Probe(notes=[_NOT_INSTALLED[api].format(error)])
-    return module.probe()
+        return Probe(notes=[f"{traits(api).title}: {traits(api).not_installed.format(error)}"])

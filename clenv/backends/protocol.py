@@ -1,29 +1,37 @@
-"""What the runtime needs from an API. The third interface is `kernel.Kernel`."""
+"""What the runtime needs from an API. See also `launch.launcher` and `cache.builds`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from clenv.backends.kernel import Kernel
-from clenv.backends.lifetime import Lifetime
-from clenv.backends.steps import Site, Timer
-from clenv.building.cache import Entry
-from clenv.building.snapshot import Snapshot
-from clenv.config.layout import ContextEntry, Part
-from clenv.planning.facts import Facts
-from clenv.planning.inventory import PlainPlatform
+import numpy as np
+from numpy.typing import NDArray
+
+from clenv.cache.builds import Built, Compiler
+from clenv.config.layout import ContextEntry, Layout
+from clenv.config.models.selectors import Partition
+from clenv.devices.facts import DeviceFacts
+from clenv.devices.inventory import Inventory, PlatformFacts
+from clenv.errors import SelectionError
+from clenv.launch.array_types import DeviceArray
+from clenv.launch.kernel import Kernel
+from clenv.launch.lifetime import Lifetime
+from clenv.launch.steps import Site, Timer
+from clenv.sources.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+    from clenv.backends.health import Finding
+    from clenv.backends.isolation import Prober
 
 
 class Probed(NamedTuple):
     """A platform's facts beside the native objects that they describe."""
 
-    facts: PlainPlatform
+    facts: PlatformFacts
     native: Any
     devices: tuple[Any, ...]
 
@@ -34,6 +42,8 @@ class Probe:
 
     platforms: list[Probed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    loader_order: list[int | None] = field(default_factory=list)
+    """The position of each platform as a loader lists them, with repeats. None is a failed one."""
 
 
 class Adopted(NamedTuple):
@@ -48,17 +58,13 @@ class Adopted(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ContextRequest:
-    """A context to open, on devices that the backend returned.
-
-    `prebuilt` has cache entries that came with the config, by key.
-    """
+    """A context to open, on devices that the backend returned."""
 
     entry: ContextEntry
     platform: Any
     devices: Sequence[Any]
-    facts: Sequence[Facts]
+    facts: Sequence[DeviceFacts]
     adopted: Adopted | None = None
-    prebuilt: Mapping[str, Entry] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +94,6 @@ class Program(Protocol):
     def jit_report(self) -> JitReport | None:
         """Return CUDA's report."""
 
-    def cache_entry(self) -> Entry | None:
-        """Return the program as the cache holds it, however long that takes. None for a binary."""
-
 
 class Context(Protocol):
     """An open context with its queues, which are given by index."""
@@ -106,16 +109,16 @@ class Context(Protocol):
     @property
     def queues(self) -> Sequence[Any]: ...
 
-    def gains_from_thread(self, snapshot: Snapshot) -> bool:
-        """Would building this beside other programs save time?"""
+    def compiler(self, snapshot: Snapshot) -> Compiler:
+        """Return what builds a program for every device of the context."""
 
-    def build(self, snapshot: Snapshot) -> Program:
-        """Compile and load a program for every device of the context."""
+    def load(self, snapshot: Snapshot, built: Built) -> Program:
+        """Make a program of what that compiler built."""
 
-    def kernel(self, program: Any, name: str, site: Site) -> Kernel:
+    def kernel(self, program: Any, site: Site) -> Kernel:
         """Make a new kernel object for one of `program.kernel_names`."""
 
-    def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         """Allocate an array."""
 
     def pinned(self, queue: int, size: int) -> NDArray[np.uint8]:
@@ -142,23 +145,78 @@ class Context(Protocol):
     def timer(self) -> Timer:
         """Set the device's clock against the host's, and return a function that times a step."""
 
+    def limits(self) -> dict[str, int] | None:
+        """Return the limits that the driver granted, if the API has any."""
+
     def close(self) -> None:
         """End its lifetime and release all that the context made. This never raises."""
 
 
-class Backend(Protocol):
-    """An API, implemented by a package."""
+class Tools(NamedTuple):
+    """What builds for a device, as a lock names it. None is unused or unknown."""
 
+    compiler: str | None = None
+    linker: str | None = None
+
+
+class Backend(ABC):
+    """An API. Its folder's `backend.py` has one, called BACKEND, whose import loads no bindings."""
+
+    trial_source: str
+    """For the doctor: a kernel `twice`, which doubles each int of an array."""
+    adoptable = ""
+    """The native context that `adopt` takes, as a message names it."""
+
+    @abstractmethod
     def probe(self) -> Probe:
-        """List platforms and devices. A missing driver is a note, not an error."""
+        """List platforms and devices. A missing driver is a note; missing bindings, ImportError."""
 
-    def split(
-        self, device: Any, facts: Facts, parts: Mapping[str, Part]
-    ) -> list[tuple[Any, Facts]]:
-        """Make disjoint parts of a device, one for each entry of `parts`."""
-
-    def adopt(self, context: Any, queues: Sequence[Any]) -> Adopted:
-        """Describe an application's objects, or raise ConfigError if they do not go together."""
-
+    @abstractmethod
     def open_context(self, request: ContextRequest) -> Context:
         """Open a context and its queues, releasing what was made if that fails."""
+
+    def head_start(self, layout: Layout) -> AbstractContextManager[None]:
+        """Let the driver start, for the length of a block in which the layout is opened."""
+        return nullcontext()
+
+    def split(
+        self, device: Any, facts: DeviceFacts, parts: Mapping[str, Partition]
+    ) -> list[tuple[Any, DeviceFacts]]:
+        """Make disjoint parts of a device, one for each entry of `parts`."""
+        raise SelectionError(f"{facts.name} cannot be partitioned. Remove `partition`.")
+
+    def adopt(self, context: Any, queues: Sequence[Any]) -> Adopted | None:
+        """Describe an application's objects. None means that `context` is not this API's."""
+        return None
+
+    def reach(self, devices: Sequence[Any]) -> Adopted | dict[str, Any] | None:
+        """Return a new context over native devices, or else the selector that finds the one.
+
+        None means that they are not this API's.
+        """
+        return None
+
+    def tools(self, facts: DeviceFacts, snapshots: Sequence[Snapshot]) -> Tools:
+        """Name what would build these programs here, with no driver."""
+        return Tools()
+
+    def binary_target(self, facts: DeviceFacts) -> str | None:
+        """Name the kind of device that shares this one's binaries, if they need no driver."""
+        return None
+
+    def compiler_for(self, snapshot: Snapshot, facts: DeviceFacts) -> Compiler | None:
+        """Return what builds for a device that is elsewhere. None means that it must be here."""
+        return None
+
+    @abstractmethod
+    def examine(
+        self, prober: Prober, known: Inventory, findings: list[Finding]
+    ) -> tuple[Inventory, Prober]:
+        """Add findings on the drivers. Return their platforms, and a prober that is safe to use.
+
+        `known` has the platforms of the APIs that were examined before.
+        """
+
+    def examine_host(self, inventory: Inventory) -> Iterable[Finding]:
+        """Return findings on what the drivers of an inventory need from the host."""
+        return ()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from clenv.cli.terminal import plain
-from clenv.planning.plan import Plan
+from clenv.selection.plan import Assignment
 
 # Each kind's column, fill and outline.
 _KINDS = {
@@ -44,7 +44,7 @@ class _Box:
         return self.y + self.height // 2
 
 
-def draw(plan: Plan) -> str:
+def draw(plan: Assignment) -> str:
     """Return a picture that needs no font, script or style from elsewhere."""
     boxes = list(_boxes(plan))
     width, height = _arrange(boxes)
@@ -72,11 +72,11 @@ def _box(kind: str, name: str, parents: Sequence[_Box], about: str = "", why: st
     return _Box(kind, lines, parents)
 
 
-def _boxes(plan: Plan) -> Iterator[_Box]:
-    layout = plan._layout
+def _boxes(plan: Assignment) -> Iterator[_Box]:
+    layout = plan.layout
     platforms: dict[int, _Box] = {}
     devices: dict[str, _Box] = {}
-    for name, choice in plan._choices.items():
+    for name, choice in plan.choices.items():
         found = choice.found
         box = _box("platform", found.platform.name, (), found.platform.api)
         platform = platforms.setdefault(found.platform_position, box)

@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from clenv.config.finding import DEFAULT_FILE, find_file
+from clenv.config.reading.files import DEFAULT_FILE, find_file
 from clenv.errors import ConfigError
-from clenv.runtime.builder import EnvBuilder
+from clenv.reproduce.recipe import Recipe
+from clenv.runtime.builder import read_recipe
 
 File = Annotated[
     Path | None,
@@ -58,8 +59,8 @@ def chosen_file(file: Path | None) -> Path:
     return file
 
 
-def chosen_builder(
+def chosen_recipe(
     file: Path | None, profiles: list[str] | None, overrides: list[str] | None
-) -> EnvBuilder:
-    """Return the builder that FILE, --profile and --set describe."""
-    return EnvBuilder.from_file(chosen_file(file), profiles or (), overrides or ())
+) -> Recipe:
+    """Return what FILE, --profile and --set describe."""
+    return read_recipe(chosen_file(file), profiles or (), overrides or ())

@@ -1,1 +1,1 @@
-"""Files to Config: strict YAML, models and located errors. Nothing here needs a driver."""
+"""YAML or Python data to a validated Config. Nothing here needs a driver."""

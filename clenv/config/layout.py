@@ -1,72 +1,23 @@
-"""An environment's structure with every default filled in and every reference an index.
-
-It is plain data, so that opening an environment needs no pydantic. Where a class here stands for
-one of the file's models, that model says what its fields mean.
-"""
+"""An environment's structure with every default filled in and every reference an index."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
-from clenv.config.choices import (
-    Affinity,
-    Api,
-    CacheConfig,
-    ContextFlag,
-    DeviceType,
-    PickWord,
-    PriorityWord,
-    Schedule,
-)
-
-
-class PlatformFilter(NamedTuple):
-    """An entry of `platforms`."""
-
-    api: tuple[Api, ...]
-    name: str | None
-    vendor: str | None
-    version: str | None
-
-
-class Part(NamedTuple):
-    """A selector's `partition`."""
-
-    compute_units: int | None
-    equally: int | None
-    affinity: Affinity | None
-
-    @property
-    def units(self) -> int:
-        """The fewest compute units that the part takes."""
-        return self.compute_units or self.equally or 1
-
-
-class DeviceFilter(NamedTuple):
-    """A selector, apart from its platform."""
-
-    type: DeviceType | None
-    name: str | None
-    vendor: str | None
-    exclude: tuple[str, ...]
-    requires: tuple[str, ...]
-    min_memory: int | None
-    min_compute_units: int | None
-    min_compute_capability: tuple[int, int] | None
-    min_opencl_c: str | None
-    uuid: str | None
-    pci: str | None
-    where: dict[str, tuple[str, ...]]
-    pick: PickWord | int
-    shared: bool
-    partition: Part | None
+from clenv.apis import APIS, Api
+from clenv.config.models.document import Context, Document, Queue
+from clenv.config.models.programs import Linked
+from clenv.config.models.selectors import Platform, Selector
+from clenv.config.reading.tree import Node
 
 
 class Alternative(NamedTuple):
     """A selector with its platform. `platform_index` is None if the file has no platforms."""
 
-    selector: DeviceFilter
-    platform: PlatformFilter
+    selector: Selector
+    platform: Platform
     platform_index: int | None
 
 
@@ -88,31 +39,11 @@ class DeviceEntry(NamedTuple):
 
 
 class QueueEntry(NamedTuple):
-    """A queue. `device` counts within its context, and CUDA's keys are None if left out."""
+    """A queue. `device` counts within its context, and `keys` is None if the file omits it."""
 
     name: str
     device: int
-    declared: bool = False
-    profiling: bool = False
-    out_of_order: bool = False
-    priority: PriorityWord | int | None = None
-    non_blocking: bool | None = None
-
-
-class CudaSettings(NamedTuple):
-    """A context's `cuda` block. `limits` has only those that are given."""
-
-    primary: bool
-    schedule: Schedule | None
-    flags: tuple[ContextFlag, ...]
-    cache_config: CacheConfig | None
-    limits: dict[str, int]
-
-    def stated(self) -> dict[str, object]:
-        """Return each setting that has one value and is given."""
-        limits = {f"limits.{name}": value for name, value in self.limits.items()}
-        settings = {"schedule": self.schedule, "cache_config": self.cache_config, **limits}
-        return {name: value for name, value in settings.items() if value is not None}
+    keys: Queue | None = None
 
 
 class ContextEntry(NamedTuple):
@@ -122,24 +53,7 @@ class ContextEntry(NamedTuple):
     devices: tuple[str, ...]
     queues: tuple[QueueEntry, ...]
     programs: tuple[int, ...]
-    cuda: CudaSettings
-
-
-class UnitEntry(NamedTuple):
-    """Code for one API, with its merged keys. `jit` has only the options that are given."""
-
-    sources: tuple[str, ...]
-    source: str | None
-    binary: str | None
-    defines: dict[str, str]
-    include_dirs: tuple[str, ...]
-    headers: dict[str, str]
-    options: tuple[str, ...]
-    kernels: tuple[str, ...]
-    jit: dict[str, Any]
-    link: tuple[UnitEntry, ...] = ()
-    lto: bool = False
-    device_runtime: bool = False
+    keys: Context
 
 
 class ProgramEntry(NamedTuple):
@@ -147,7 +61,7 @@ class ProgramEntry(NamedTuple):
 
     name: str
     context: int
-    units: dict[Api, UnitEntry]
+    units: dict[Api, Linked]
     lazy: bool
 
 
@@ -167,3 +81,25 @@ class Layout(NamedTuple):
     contexts: tuple[ContextEntry, ...]
     programs: tuple[ProgramEntry, ...]
     handles: dict[str, HandleEntry]
+
+    def apis(self) -> list[Api]:
+        """Return the APIs that could be chosen. No other driver needs to be loaded."""
+        entries = self.devices.values()
+        usable = {api for entry in entries for one in entry.alternatives for api in entry.apis(one)}
+        return [api for api in APIS if api in usable]
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """A valid environment. `document` has what was written, and `tree` locates it.
+
+    `folder` is where it came from. `profiles` are those that were applied and `layers` names the
+    files, each in merging order.
+    """
+
+    document: Document
+    layout: Layout
+    tree: Node
+    folder: Path
+    profiles: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()

@@ -6,20 +6,19 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from clenv.config import outside, variables
-from clenv.config.files import StrPath
-from clenv.config.layers import Layer, gather, read_layer
-from clenv.config.layers import refuse_newer as refuse_newer
-from clenv.config.loaded import Config
-from clenv.config.merging import Merger
-from clenv.config.models import Document
-from clenv.config.overrides import apply_override
-from clenv.config.profiles import check_unused, choose, declared
-from clenv.config.python_reader import from_python
+from clenv.config.layers.extends import Layer, gather, read_layer, refuse_newer
+from clenv.config.layers.merge import Merger
+from clenv.config.layers.overrides import apply_override
+from clenv.config.layers.profiles import check_unused, choose, declared
+from clenv.config.layout import Config
+from clenv.config.models.document import Document
+from clenv.config.models.fields import SKIP_FILES
+from clenv.config.models.validation import validate
+from clenv.config.reading import variables
+from clenv.config.reading.files import StrPath
+from clenv.config.reading.python_data import from_python
+from clenv.config.reading.tree import Node
 from clenv.config.references import declared_names, lay_out
-from clenv.config.tree import Node
-from clenv.config.validation import validate
-from clenv.config.values import SKIP_FILES
 from clenv.errors import ConfigError, Location, Problem
 
 
@@ -29,7 +28,7 @@ def load_file(path: StrPath, profiles: Iterable[str] = (), overrides: Iterable[s
     With no `profiles`, those in CLENV_PROFILE apply. An override is `path.to.key=value`.
     """
     name = os.fspath(path)
-    folder = Path(outside.real_path(Path(path).parent))
+    folder = Path(os.path.realpath(Path(path).parent))
     problems: list[Problem] = []
     try:
         tree = read_layer(Path(path), name, folder, problems)
@@ -63,7 +62,7 @@ def load_dump(data: object, name: str, folder: Path, profiles: tuple[str, ...]) 
     refuse_newer(tree)
     tree = variables.expand(tree, problems)
     document = validate(Document, tree, problems, {**declared_names(tree), SKIP_FILES: True})
-    return _config(document, tree, folder, profiles, (name,))
+    return Config(document, lay_out(document, tree), tree, folder, profiles, (name,))
 
 
 def _finish(
@@ -86,11 +85,4 @@ def _finish(
     tree = variables.expand(tree, problems)
     document = validate(Document, tree, problems, declared_names(tree))
     names = tuple(body.location.file for body in bodies)
-    return _config(document, tree, folder, chosen, names)
-
-
-def _config(
-    document: Document, tree: Node, folder: Path, profiles: tuple[str, ...], layers: tuple[str, ...]
-) -> Config:
-    written = document.model_dump(exclude_unset=True)
-    return Config(written, lay_out(document, tree), tree, folder, profiles, layers)
+    return Config(document, lay_out(document, tree), tree, folder, chosen, names)

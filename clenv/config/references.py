@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
-from clenv.config.choices import APIS, Api
-from clenv.config.conflicts import check_code, primary_conflicts
+from clenv.apis import APIS, Api, traits
 from clenv.config.layout import (
     Alternative,
     ContextEntry,
@@ -15,10 +15,10 @@ from clenv.config.layout import (
     ProgramEntry,
     QueueEntry,
 )
-from clenv.config.models import Context, Document, Handle
-from clenv.config.programs import Program
-from clenv.config.selectors import Platform, Selector
-from clenv.config.tree import KeyPath, Node
+from clenv.config.models.document import Context, Document, Handle
+from clenv.config.models.programs import Program, check_code
+from clenv.config.models.selectors import Platform, Selector
+from clenv.config.reading.tree import KeyPath, Node
 from clenv.errors import Problem, abridge, report
 
 DEFAULT_NAME = "default"
@@ -47,6 +47,16 @@ def lay_out(document: Document, tree: Node) -> Layout:
     return _Resolver(document, tree).layout()
 
 
+def clashes(api: Api, contexts: Sequence[ContextEntry], tree: Node) -> list[Problem]:
+    """Return the settings, in an API's block, on which contexts on one device disagree."""
+    blocks = [(c.name, getattr(c.keys, api)) for c in contexts if api in c.keys.model_fields_set]
+    found: dict[KeyPath, str] = {}
+    for (first, earlier), (name, block) in itertools.combinations(blocks, 2):
+        for keys, message in block.clashes(earlier, first):
+            found.setdefault(("contexts", name, api, *keys), message)
+    return [tree.problem(path, message) for path, message in found.items()]
+
+
 class _Resolver:
     def __init__(self, document: Document, tree: Node) -> None:
         self._document = document
@@ -72,7 +82,7 @@ class _Resolver:
         for index, program in enumerate(programs):
             owned[program.context].append(index)
         contexts = tuple(
-            ContextEntry(name, self._members[name], queues[name], tuple(own), settings.cuda.plain())
+            ContextEntry(name, self._members[name], queues[name], tuple(own), settings)
             for (name, settings), own in zip(self._contexts.items(), owned, strict=True)
         )
         # Past here, a guess made for a missing reference would be reported as a second mistake.
@@ -86,9 +96,9 @@ class _Resolver:
         for context in contexts:
             self._check_one_platform(context, devices)
         for name, device in devices.items():
-            if "cuda" not in device.barred:
-                sharing = [context for context in contexts if context.devices == (name,)]
-                self._problems += primary_conflicts(sharing, self._tree)
+            sharing = [context for context in contexts if context.devices == (name,)]
+            for api in (api for api in APIS if api not in device.barred):
+                self._problems += clashes(api, sharing, self._tree)
         handles = {
             name: self._handle(("handles", name), handle, contexts, programs)
             for name, handle in self._document.handles.items()
@@ -133,7 +143,7 @@ class _Resolver:
             devices = self._members[context]
             device = queue.device or self._only(path, "device", devices)
             self._queue_places[name] = (self._context_index[context], len(declared[context]))
-            declared[context].append(queue.plain(name, devices.index(device)))
+            declared[context].append(QueueEntry(name, devices.index(device), queue))
         return {
             context: tuple(declared[context])
             or tuple(QueueEntry(name, index) for index, name in enumerate(devices))
@@ -147,8 +157,10 @@ class _Resolver:
         compiles: dict[Api, str] = {}
         for context in (context for context in contexts if name in context.devices):
             if len(context.devices) > 1:
-                reason = f"context {context.name!r} has several devices, which needs OpenCL"
-                barred.setdefault("cuda", reason)
+                able = " or ".join(traits(a).title for a in APIS if traits(a).several_devices)
+                reason = f"context {context.name!r} has several devices, which needs {able}"
+                for api in (api for api in APIS if not traits(api).several_devices):
+                    barred.setdefault(api, reason)
             for program in (programs[index] for index in context.programs):
                 for api in (api for api in APIS if api not in program.units):
                     barred.setdefault(api, f"program {program.name!r} has no {api} code")
@@ -177,16 +189,14 @@ class _Resolver:
     def _alternative(self, path: KeyPath, selector: Selector) -> Alternative:
         names = list(self._document.platforms)
         if not names:
-            return Alternative(selector.plain(), Platform.model_construct().plain(), None)
+            return Alternative(selector, Platform.model_construct(), None)
         if not self._document.devices and len(names) > 1:
             message = "with several platforms, add 'devices' to say which one each device is on."
             self._complain(("platforms",), message)
             name = names[0]
         else:
             name = selector.platform or self._only(path, "platform", names)
-        return Alternative(
-            selector.plain(), self._document.platforms[name].plain(), names.index(name)
-        )
+        return Alternative(selector, self._document.platforms[name], names.index(name))
 
     def _check_one_platform(self, context: ContextEntry, devices: dict[str, DeviceEntry]) -> None:
         named = [{a.platform_index for a in devices[name].alternatives} for name in context.devices]

@@ -4,16 +4,44 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from clenv.doctor.cuda import examine_cuda
-from clenv.doctor.findings import Finding, Level, Report, Trial
+import numpy as np
+
+from clenv.apis import APIS, traits
+from clenv.backends.discovery import backend
+from clenv.backends.health import Finding, Level
+from clenv.backends.isolation import Prober
+from clenv.devices.facts import why_unusable
+from clenv.devices.inventory import Found, Inventory
 from clenv.doctor.host import examine_host
-from clenv.doctor.isolation import Prober
-from clenv.doctor.opencl import examine_opencl
-from clenv.errors import DriverError
-from clenv.planning.inventory import Found, Inventory
+from clenv.errors import ClenvError, DriverError
+from clenv.runtime.builder import EnvBuilder
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """Whether a small kernel gave the right result on one device."""
+
+    api: str
+    platform: str
+    device: str
+    pci: str | None
+    works: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Every device's trial, and the findings with the gravest first."""
+
+    devices: tuple[Trial, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def healthy(self) -> bool:
+        return not any(finding.level == "error" for finding in self.findings)
 
 
 def examine(timeout: float, progress: Callable[[str], None]) -> Report:
@@ -27,11 +55,12 @@ def examine(timeout: float, progress: Callable[[str], None]) -> Report:
         # A cache of its own makes each trial reach the compiler.
         variables = {"CLENV_DEVICE": None, "CLENV_PROFILE": None, "CLENV_CACHE_DIR": folder}
         prober = Prober(Path(folder), timeout, variables)
-        progress("Probing OpenCL")
-        opencl, prober = examine_opencl(prober, findings)
-        progress("Probing CUDA")
-        cuda = examine_cuda(prober, opencl, findings)
-        inventory = Inventory(platforms=(*cuda.platforms, *opencl.platforms))
+        inventory = Inventory(platforms=())
+        # The preferred APIs come last, as the others may show them a GPU that they cannot reach.
+        for api in reversed(APIS):
+            progress(f"Probing {traits(api).title}")
+            own, prober = backend(api).examine(prober, inventory, findings)
+            inventory = Inventory(platforms=(*own.platforms, *inventory.platforms))
         trials = []
         for found in inventory.found():
             progress(f"Running a kernel on {found.title}")
@@ -51,14 +80,14 @@ def examine(timeout: float, progress: Callable[[str], None]) -> Report:
 
 def _try(found: Found, prober: Prober) -> Finding | None:
     device = f"{found.title} ({found.platform.api}, {found.platform.name})"
-    if reason := found.facts._why_unusable():
+    if reason := why_unusable(found.facts):
         remedy = "Check its power and compute mode, or choose another device."
         return Finding("warning", "device-unusable", f"{device} {reason}.", remedy)
     if found.facts.compiler_available is False:
         remedy = "Give its programs as `binary`, or install its compiler."
         return Finding("warning", "no-compiler", f"{device} has no compiler to try.", remedy)
     platform = {"api": found.platform.api, "version": found.platform.version or None}
-    outcome = prober.run("run_kernel", platform, _selector(found))
+    outcome = prober.run(_run_kernel, platform, _selector(found))
     if not outcome.failure:
         return None
     remedy = "See the other findings, then update its driver, or avoid it with `exclude`."
@@ -74,3 +103,20 @@ def _selector(found: Found) -> dict[str, Any]:
     pick = 0 if facts.uuid or facts.pci else sum(twin.name == facts.name for twin in twins)
     where = {"name": f"== {facts.name}", "platform": f"== {found.platform.name}"}
     return {"where": where, "uuid": facts.uuid, "pci": facts.pci, "pick": pick}
+
+
+def _run_kernel(platform: dict[str, Any], selector: dict[str, Any]) -> None:
+    """Build and run a kernel as an application would, and check its result."""
+    api = platform["api"]
+    config = {
+        "platforms": {"probed": platform},
+        "devices": {"probed": selector},
+        "programs": {"probe": {"source": backend(api).trial_source}},
+    }
+    with EnvBuilder.from_dict(config).build() as env:
+        info = env.info()
+        host = np.arange(256, dtype=np.int32)
+        data = info.to_device(host)
+        info.kernel("twice")(data, size=host.size)
+        if wrong := np.count_nonzero(info.to_host(data) != 2 * host):
+            raise ClenvError(f"{wrong} of {host.size} results were wrong.")

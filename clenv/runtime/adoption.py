@@ -6,31 +6,36 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from clenv.apis import APIS
 from clenv.backends.discovery import Machine, backend
-from clenv.backends.lifetime import about_to_use_driver
 from clenv.backends.protocol import Adopted
-from clenv.config.layout import Layout, QueueEntry
-from clenv.config.loaded import Config
+from clenv.config.layout import Config, Layout, QueueEntry
+from clenv.devices.inventory import Inventory
 from clenv.errors import ConfigError
-from clenv.planning.inventory import Inventory
-from clenv.planning.wishes import Wishes
+from clenv.launch.lifetime import about_to_use_driver
+from clenv.reproduce.recipe import Recipe
+from clenv.selection.constraints import Constraints
 
 
 def describe(context: Any, queues: Any) -> Adopted:
-    """Ask the backend that the objects belong to about them."""
+    """Find the backend that the objects belong to, and ask it about them."""
     about_to_use_driver()
-    sample = context[0] if isinstance(context, list) and context else context
-    is_opencl = type(sample).__module__.startswith("pyopencl")
     listed = () if queues is None else queues if isinstance(queues, Sequence) else [queues]
-    try:
-        return backend("opencl" if is_opencl else "cuda").adopt(context, listed)
-    except (ImportError, RuntimeError):  # there is no CUDA here, so it cannot be CUDA's
-        raise ConfigError(
-            f"adopt() needs a pyopencl.Context or a CUDA context, not {context!r}."
-        ) from None
+    backends = [backend(api) for api in reversed(APIS)]
+    for one in backends:
+        if adopted := one.adopt(context, listed):
+            return adopted
+    kinds = " or ".join(one.adoptable for one in backends if one.adoptable)
+    raise ConfigError(f"adopt() needs {kinds}, not {context!r}.")
 
 
-def fitted(config: Config, index: int, adopted: Adopted) -> Config:
+def adopting(recipe: Recipe, index: int, adopted: Adopted) -> Recipe:
+    """Return the recipe with one of its contexts replaced by the application's."""
+    config = _fitted(recipe.config, index, adopted)
+    return replace(recipe, config=config, adopted={**recipe.adopted, index: adopted})
+
+
+def _fitted(config: Config, index: int, adopted: Adopted) -> Config:
     """Return the config with the adopted queues in place of the context's default ones."""
     entry = config.layout.contexts[index]
     count, devices = len(adopted.queues), len(adopted.platform.devices)
@@ -41,7 +46,7 @@ def fitted(config: Config, index: int, adopted: Adopted) -> Config:
         )
     if not count:
         return config
-    if entry.queues[0].declared:
+    if entry.queues[0].keys:
         pairs = set(
             zip((queue.device for queue in entry.queues), adopted.queue_devices, strict=False)
         )
@@ -71,8 +76,8 @@ def fitted(config: Config, index: int, adopted: Adopted) -> Config:
 
 
 def joined(
-    machine: Machine, layout: Layout, adopted: Mapping[int, Adopted], wishes: Wishes
-) -> tuple[Machine, Wishes]:
+    machine: Machine, layout: Layout, adopted: Mapping[int, Adopted], constraints: Constraints
+) -> tuple[Machine, Constraints]:
     """Add each adopted context as a platform, and say which of its devices each entry may take."""
     platforms, pinned, twins = list(machine.platforms), {}, {}
     for index, own in adopted.items():
@@ -88,6 +93,6 @@ def joined(
                 if listed.facts.api == own.platform.facts.api and native in listed.devices:
                     twins[len(platforms), place] = (position, listed.devices.index(native))
         platforms.append(own.platform)
-    inventory = Inventory(tuple(p.facts for p in platforms))
+    inventory = Inventory.model_construct(platforms=tuple(p.facts for p in platforms))
     whole = machine._replace(inventory=inventory, platforms=tuple(platforms))
-    return whole, replace(wishes, pinned=pinned, twins=twins)
+    return whole, replace(constraints, pinned=pinned, twins=twins)

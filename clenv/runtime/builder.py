@@ -4,26 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from clenv.backends.geometry import whole_numbers
-from clenv.building.memo import Memo
-from clenv.building.recipe import Recipe, make_recipe, read_recipe
-from clenv.config.files import StrPath
-from clenv.config.finding import find_file
+from clenv.config.indices import Key, index_of
+from clenv.config.loader import load_dict, load_file
+from clenv.config.reading.files import StrPath, find_file
+from clenv.devices.inventory import InventorySource
 from clenv.errors import ConfigError
-from clenv.planning.inventory import InventorySource
-from clenv.planning.plan import Plan
-from clenv.planning.wishes import Wishes
+from clenv.launch.geometry import whole_numbers
+from clenv.reproduce.levels import Level
+from clenv.reproduce.recipe import Recipe, is_bundle, make_recipe
+from clenv.runtime import adoption
+from clenv.runtime.device_choice import plan_for, slots, survey
 from clenv.runtime.env import Env
-from clenv.runtime.placement import Key, index_of
-
-if TYPE_CHECKING:
-    from clenv.backends.protocol import Adopted
-    from clenv.planning.records import Level
-    from clenv.runtime.resources import Progress
+from clenv.runtime.state import EnvState
+from clenv.selection.constraints import Constraints
+from clenv.selection.plan import Plan
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -31,9 +29,6 @@ class EnvBuilder:
     """A valid description with its sources already read. Making one loads no driver."""
 
     _recipe: Recipe
-    _adopted: Mapping[int, Adopted] = field(default_factory=dict)
-    _file: Path | None = None
-    _memo: Memo | None = None
 
     @classmethod
     def from_file(
@@ -43,8 +38,7 @@ class EnvBuilder:
 
         With no `profiles`, those in CLENV_PROFILE apply. An override is `path.to.key=value`.
         """
-        recipe, memo = read_recipe(path, profiles, overrides)
-        return cls(recipe, _file=Path(path).absolute(), _memo=memo)
+        return cls(read_recipe(path, profiles, overrides))
 
     @classmethod
     def from_dict(
@@ -55,8 +49,6 @@ class EnvBuilder:
         overrides: Iterable[str] = (),
     ) -> Self:
         """Take what a file would hold. Paths are relative to `base_dir`, by default the cwd."""
-        from clenv.config.loader import load_dict
-
         return cls(make_recipe(load_dict(data, base_dir, profiles, overrides)))
 
     def adopt(self, name: Key, context: Any, queues: Any = None) -> Self:
@@ -65,25 +57,15 @@ class EnvBuilder:
         `context` is a `pyopencl.Context` or a CUDA context. `queues`, if given, stand for those
         that the file declares in it, in order.
         """
-        from clenv.runtime import adoption
-
         names = [entry.name for entry in self._recipe.config.layout.contexts]
-        return self._adopting(index_of(name, names, "context"), adoption.describe(context, queues))
-
-    def _adopting(self, index: int, adopted: Adopted) -> Self:
-        from clenv.runtime import adoption
-
-        recipe = replace(self._recipe, config=adoption.fitted(self._recipe.config, index, adopted))
-        return replace(self, _recipe=recipe, _adopted={**self._adopted, index: adopted})
+        index = index_of(name, names, "context")
+        return type(self)(
+            adoption.adopting(self._recipe, index, adoption.describe(context, queues))
+        )
 
     def plan(self, inventory: InventorySource | None = None) -> Plan:
         """Choose devices and open nothing, on this machine or on one that was recorded."""
-        from clenv.runtime.choosing import plan_for
-        from clenv.runtime.resources import select
-
-        if self._adopted and inventory is None:
-            return select(self._recipe, Wishes(), self._adopted)[1]
-        return plan_for(self._recipe.config, inventory)
+        return Plan(plan_for(self._recipe, inventory))
 
     def build(
         self, lazy: bool = False, locked: bool | Level = False, local_rank: int | None = None
@@ -96,45 +78,31 @@ class EnvBuilder:
         With `locked`, any drift from the file's lock raises LockError. True checks at the lock's
         own level, and "sources", "toolchain" or "device" at that one.
         """
-        return self._locked(locked, lazy)._build(Wishes(_rank(local_rank)), lazy)
+        return make_env(
+            locked_recipe(self._recipe, locked, lazy), Constraints(_rank(local_rank)), lazy
+        )
 
     def build_each(self, *, locked: bool | Level = False) -> list[Env]:
         """Build one environment for each device that fits, with the same indices in each.
 
         The entries with `pick: local_rank` vary, or if there are none, the first of `devices`.
         """
-        from clenv.runtime.choosing import slots, survey
-
-        if self._adopted:
+        if self._recipe.adopted:
             raise ConfigError(
                 "an adopted context is on its own devices. Use build(), not build_each()."
             )
-        config, one = self._recipe.config, self._locked(locked)
+        config, one = self._recipe.config, locked_recipe(self._recipe, locked)
         with ExitStack() as built:
             ranks = range(slots(config, survey(config)))
-            envs = [built.enter_context(one._build(Wishes(rank, spread=True))) for rank in ranks]
+            envs = [
+                built.enter_context(make_env(one, Constraints(rank, spread=True))) for rank in ranks
+            ]
             built.pop_all()
         return envs
 
-    def _locked(self, locked: bool | Level, lazy: bool = False) -> Self:
-        if not locked:
-            return self
-        from clenv.runtime import locking
-
-        demand = locking.demand_of(self._recipe, self._file, None if locked is True else locked)
-        if lazy:  # the rest is for the process that opens it to check
-            locking.check_code(self._recipe, demand)
-        return replace(self, _recipe=replace(self._recipe, demand=demand))
-
-    def _build(self, wishes: Wishes, lazy: bool = False, progress: Progress | None = None) -> Env:
-        env = Env(self._recipe, wishes, self._adopted, memo=self._memo)
-        if not lazy:
-            env._open(progress)
-        return env
-
     def __reduce__(self) -> tuple[Any, ...]:
-        self._build(Wishes(), lazy=True)._check_portable()
-        return type(self), (self._recipe, {}, self._file)
+        self._recipe.check_portable()
+        return type(self), (self._recipe,)
 
     def __repr__(self) -> str:
         return f"<EnvBuilder from {self._recipe.config.tree.location.file}>"
@@ -156,9 +124,42 @@ def load(
     """
     path = find_file() if path is None else path
     if path is None:
-        builder = EnvBuilder.from_dict({}, None, profiles, overrides)._locked(locked, lazy)
-        return builder._build(Wishes(_rank(local_rank), no_file=True), lazy)
+        recipe = locked_recipe(make_recipe(load_dict({}, None, profiles, overrides)), locked, lazy)
+        return make_env(recipe, Constraints(_rank(local_rank), no_file=True), lazy)
     return EnvBuilder.from_file(path, profiles, overrides).build(lazy, locked, local_rank)
+
+
+def read_recipe(path: StrPath, profiles: Iterable[str], overrides: Iterable[str]) -> Recipe:
+    """Read a config with its sources, or a bundle."""
+    if is_bundle(path):
+        from clenv.reproduce.bundle import read_bundle
+
+        recipe = read_bundle(path, profiles, overrides)
+    else:
+        recipe = make_recipe(load_file(path, profiles, overrides))
+    return replace(recipe, file=Path(path).absolute())
+
+
+def recipe_of(builder: EnvBuilder) -> Recipe:
+    """Return what a builder holds."""
+    return builder._recipe  # noqa: SLF001
+
+
+def locked_recipe(recipe: Recipe, locked: bool | Level, lazy: bool = False) -> Recipe:
+    """Apply the `locked` argument of `build`."""
+    if not locked:
+        return recipe
+    from clenv.reproduce.lock import held_to_lock
+
+    return held_to_lock(recipe, None if locked is True else locked, lazy)
+
+
+def make_env(recipe: Recipe, constraints: Constraints, lazy: bool = False) -> Env:
+    """Return an environment, opened unless it is `lazy`."""
+    state = EnvState(recipe, constraints)
+    if not lazy:
+        state.open()
+    return Env(state)
 
 
 def _rank(local_rank: int | None) -> int | None:

@@ -1,31 +1,33 @@
-"""An environment."""
+"""An environment, and the handles to it."""
 
 from __future__ import annotations
 
-import os
-import pickle
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, Unpack
 
-from clenv.backends.headstart import head_start
-from clenv.backends.kernel import Kernel
-from clenv.backends.lifetime import CLOSED, check_not_forked, forked_after_use
-from clenv.building.memo import Memo
-from clenv.building.recipe import Recipe
-from clenv.errors import StateError
-from clenv.planning.plan import Plan
-from clenv.planning.wishes import Wishes
-from clenv.runtime import travel
-from clenv.runtime.info import EnvInfo
-from clenv.runtime.placement import Key, index_of, place
-from clenv.runtime.programs import RuntimeProgram, check_portable
-
-if TYPE_CHECKING:
-    from clenv.backends.protocol import Adopted
-    from clenv.runtime.profiling import Profile
-    from clenv.runtime.resources import Progress, Resources
+from clenv.apis import Api
+from clenv.backends.protocol import Context, JitReport, Program
+from clenv.config.indices import Key, index_of, place
+from clenv.config.layout import ContextEntry
+from clenv.devices.facts import DeviceFacts
+from clenv.errors import ConfigError, LaunchError, suggest
+from clenv.launch.kernel import Kernel
+from clenv.launch.lifetime import forked_after_use
+from clenv.launch.steps import Site
+from clenv.profiling.profile import Profile
+from clenv.runtime import pickling
+from clenv.runtime.arrays import ArrayCalls
+from clenv.runtime.recording import Recording
+from clenv.runtime.requirements import Names, kernel_named, shortfalls
+from clenv.runtime.state import EnvState
+from clenv.selection.plan import Plan
+from clenv.sources.runtime_programs import (
+    ProgramKeys,
+    RuntimeProgram,
+    described,
+    specialized,
+)
 
 
 class Env:
@@ -34,40 +36,23 @@ class Env:
     It opens on first use if it was built lazily, or has come from another process.
     """
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        wishes: Wishes | None = None,
-        adopted: Mapping[int, Adopted] | None = None,
-        token: str | None = None,
-        memo: Memo | None = None,
-    ) -> None:
-        self._recipe = recipe
-        self._layout = recipe.config.layout
-        self._wishes = wishes or Wishes()
-        self._adopted = adopted or {}
-        self._token = token or os.urandom(16).hex()
-        self._memo = memo
-        self._description: bytes | None = None
-        self._lock = threading.RLock()
-        self._resources: Resources | None = None
-        self._closed = False
-        self._runtime_programs: dict[RuntimeProgram, int] = {}
+    def __init__(self, state: EnvState) -> None:
+        self._state = state
 
     @property
     def plan(self) -> Plan:
         """Which devices were chosen."""
-        return self._chosen().plan
+        return Plan(self._state.opened().plan)
 
     @property
     def handle_names(self) -> tuple[str, ...]:
         """The handles that the file declares, in order."""
-        return tuple(self._layout.handles)
+        return tuple(self._state.layout.handles)
 
     def info(self, name: Key | None = None) -> EnvInfo:
         """Return a declared handle. With no name it is the first, or the first of everything."""
-        self._check()
-        handles = self._layout.handles
+        self._state.check()
+        handles = self._state.layout.handles
         if name is None and not handles:
             return self.info_at()
         if not (isinstance(name, str) and name in handles):
@@ -89,15 +74,15 @@ class Env:
         One that is left out follows from the others, or else is the first that fits. Devices and
         queues count within their context.
         """
-        self._check()
-        programs: list[Any] = [*self._layout.programs, *self._runtime_programs]
+        self._state.check()
+        programs: list[Any] = [*self._state.layout.programs, *self._state.runtime_programs]
         handle = place(
-            self._layout,
+            self._state.layout,
             programs,
-            lambda index: self.plan._platform_index(index),
+            lambda index: self._state.opened().plan.platform_index(index),
             *(platform, device, context, queues, program),
         )
-        late = handle.program is not None and handle.program >= len(self._layout.programs)
+        late = handle.program is not None and handle.program >= len(self._state.layout.programs)
         key = programs[handle.program or 0] if late else handle.program
         return EnvInfo(self, handle.context, handle.queues, key)
 
@@ -119,102 +104,263 @@ class Env:
 
     def provenance(self) -> dict[str, Any]:
         """Return plain JSON data on what this environment is made of, to store beside results."""
-        from clenv.runtime.provenance import provenance_of
+        from clenv.reproduce.provenance import provenance_of
 
-        return provenance_of(self)
+        opened = self._state.open()
+        late = [key for key in list(opened.programs) if isinstance(key, RuntimeProgram)]
+        recipe = self._state.recipe
+        return provenance_of(recipe, opened.plan, opened.variables, late, opened.contexts)
 
     def finish(self) -> None:
         """Block until every queue is empty."""
-        self._check()
-        if self._resources:
-            self._resources.finish()
+        self._state.check()
+        if self._state.resources:
+            self._state.resources.finish()
 
     def close(self) -> None:
         """Wait for queued work, then release everything. Closing again does nothing."""
         if forked_after_use():  # the lock may be held by a thread that did not come along
             return
-        with self._lock:
-            self._closed = True
-            if self._resources:
-                self._resources.close()
-            self._adopted = {}
-        travel.forget(self)
+        self._state.close()
+        pickling.forget(self, self._state.token)
 
     def profile(self) -> Profile:
         """Return a `with` block that times every launch in this environment."""
-        from clenv.runtime.profiling import Profile
-
-        return Profile(self._open())
+        return Profile(self._state.open())
 
     def __enter__(self) -> Self:
-        self._check()
+        self._state.check()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._closed:
-            raise StateError(CLOSED)
-        if self._description is None:
-            self._check_portable()
-            self._description = pickle.dumps((self._recipe, self._wishes))
-            travel.register(self)
-        return travel.arrive, (Env, self._token, self._description)
+        return pickling.depart(self, self._state)
 
     def __repr__(self) -> str:
-        state = "closed " if self._closed else ""
-        if self._resources is None:
-            return f"<{state or 'unopened '}Env from {self._recipe.config.tree.location.file}>"
-        names = ", ".join(choice.found.facts.name for choice in self.plan._choices.values())
+        state = "closed " if self._state.closed else ""
+        if self._state.resources is None:
+            return (
+                f"<{state or 'unopened '}Env from {self._state.recipe.config.tree.location.file}>"
+            )
+        names = ", ".join(facts.name for facts in self.plan.devices.values())
         return f"<{state}Env on {names}>"
 
-    def _check_portable(self) -> None:
-        if self._adopted:
-            names = ", ".join(repr(self._layout.contexts[index].name) for index in self._adopted)
-            raise StateError(
-                f"this environment cannot be pickled: its context {names} is adopted, and exists "
-                "only in this process. Build it without adopt(), or adopt again in each worker."
+
+@dataclass(frozen=True, slots=True, repr=False)
+class EnvInfo(ArrayCalls):
+    """Where one subsystem's objects are in an environment. `Env.info` and `Env.info_at` make it.
+
+    Device and queue indices count within the context; the others over the whole environment.
+    Whatever needs one queue uses the first.
+    """
+
+    env: Env
+    context_index: int
+    queue_indices: tuple[int, ...]
+    _program_key: int | RuntimeProgram | None
+    _name: str = field(default="", compare=False)
+
+    @property
+    def program_index(self) -> int | None:
+        """None without a program. Those from run time follow the file's, in order of first use."""
+        key = self._program_key
+        return self._state.index_of(key) if isinstance(key, RuntimeProgram) else key
+
+    @property
+    def platform_index(self) -> int:
+        return self._state.opened().plan.platform_index(self.context_index)
+
+    @property
+    def device_index(self) -> int:
+        """The device of the first queue."""
+        return self._entry.queues[self.queue_indices[0]].device
+
+    @property
+    def api(self) -> Api:
+        """Either "opencl" or "cuda"."""
+        return self._state.opened().plan.api(self.context_index)
+
+    @property
+    def facts(self) -> DeviceFacts:
+        """What is known about the device."""
+        return self._state.opened().facts[self._entry.devices[self.device_index]]
+
+    @property
+    def platform(self) -> Any:
+        """The `pyopencl.Platform`, or a record of the CUDA driver."""
+        return self._context.platform
+
+    @property
+    def device(self) -> Any:
+        """The `pyopencl.Device`, or the CUDA device."""
+        return self._context.devices[self.device_index]
+
+    @property
+    def context(self) -> Any:
+        """The `pyopencl.Context`, or the CUDA context."""
+        return self._context.native
+
+    @property
+    def queue(self) -> Any:
+        """The first `pyopencl.CommandQueue` or CUDA stream."""
+        return self._context.queues[self.queue_indices[0]]
+
+    @property
+    def queues(self) -> tuple[Any, ...]:
+        """All of this handle's native queues."""
+        return tuple(self._context.queues[index] for index in self.queue_indices)
+
+    @property
+    def program(self) -> Any:
+        """The `pyopencl.Program` or CUDA module, or None for a handle without a program."""
+        program = self._program
+        return program and program.native
+
+    @property
+    def kernel_names(self) -> tuple[str, ...]:
+        """The program's kernels, sorted."""
+        program = self._program
+        return program.kernel_names if program else ()
+
+    @property
+    def build_log(self) -> str:
+        """What the compiler said, warnings included."""
+        program = self._program
+        return program.log if program else ""
+
+    @property
+    def jit_report(self) -> JitReport | None:
+        """On CUDA, what came of making the program's machine code."""
+        program = self._program
+        return program.jit_report() if program else None
+
+    def with_queue(self, i: Key) -> EnvInfo:
+        """Keep only the i-th of this handle's own queues, or the one so named, and its device."""
+        names = [self._entry.queues[index].name for index in self.queue_indices]
+        kept = self.queue_indices[index_of(i, names, "queue", " in this handle")]
+        return replace(self, queue_indices=(kept,))
+
+    def with_program(self, name: Key) -> EnvInfo:
+        """Return the same queues with another program of their context, by name or index."""
+        other = self.env.info_at(
+            context=self.context_index, queues=self.queue_indices, program=name
+        )
+        return replace(other, _name=self._name)
+
+    def compile(self, **program_keys: Unpack[ProgramKeys]) -> EnvInfo:
+        """Build a program from the keys that a file would give it, and return a handle to it.
+
+        Paths are relative to the working directory. The same request gives the same program.
+        """
+        program = described(self.context_index, program_keys)
+        return self._with_runtime(program, lazy=bool(program_keys.get("lazy")))
+
+    def specialize(self, defines: Mapping[str, Any]) -> EnvInfo:
+        """Build this handle's program with more or other defines, and return a handle to that."""
+        key = self._needed_program("specialize")
+        snapshots = self._state.recipe.snapshots[key] if isinstance(key, int) else key.snapshots
+        return self._with_runtime(
+            specialized(self.context_index, self._program_name, snapshots, defines)
+        )
+
+    def require(
+        self, queues: int = 1, kernels: Names = (), features: Names = (), api: Names | None = None
+    ) -> Self:
+        """Return this handle, or raise ConfigError with every need that it does not meet."""
+        if missing := list(shortfalls(self, queues, kernels, features, api or ())):
+            who = f"the user of handle {self._name!r}" if self._name else "the user of this handle"
+            raise ConfigError(*(f"{who} {need}" for need in missing))
+        return self
+
+    def kernel(self, name: str) -> Kernel:
+        """Return a new kernel object, whose arguments no other caller can overwrite."""
+        self._needed_program(f"take kernel {name!r} from")
+        if (found := kernel_named(name, self.kernel_names)) is None:
+            advice = suggest("", self.kernel_names, "kernels")
+            if "<" in str(name):
+                advice += " A template instance must be listed under 'kernels'."
+            raise LaunchError(f"program {self._program_name!r} has no kernel {name!r}. {advice}")
+        site = Site(found, self._name or self._program_name, self.queue_indices[0])
+        return self._context.kernel(self._program, site)
+
+    def record(self) -> Recording:
+        """Return a `with` block that keeps the launches on these queues, to replay when called."""
+        return Recording(self._context, self.queue_indices)
+
+    def wait_for(self, other_info: EnvInfo) -> None:
+        """Hold later work on these queues until what is now on the other handle's is done.
+
+        Within one context the host goes on at once. Across contexts, the host does the waiting.
+        """
+        if not isinstance(other_info, EnvInfo):
+            raise LaunchError(
+                f"wait_for() takes another handle, such as with_queue(1), not {other_info!r}."
             )
-        for snapshots in self._recipe.snapshots:
-            check_portable(snapshots)
+        context = self._context
+        if other_info._context is not context:
+            other_info.finish()
+            return
+        for queue in self.queue_indices:
+            for other in other_info.queue_indices:
+                context.wait(queue, other)
 
-    def _check(self) -> None:
-        if self._resources:
-            self._resources.lifetime.check()
-        elif self._closed:
-            raise StateError(CLOSED)
+    def __repr__(self) -> str:
+        # The platform is known only once devices are chosen, and looking must not choose them.
+        platform = f"platform={self.platform_index}, " if self._state.resources else ""
+        return (
+            f"EnvInfo({platform}device={self.device_index}, context={self.context_index}, "
+            f"queues={self.queue_indices}, program={self.program_index})"
+        )
 
-    def _open(self, progress: Progress | None = None) -> Resources:
-        """Return the native objects, making them if this is the first use."""
-        if self._resources is None:
-            check_not_forked()
-            with self._lock:
-                self._check()
-                if self._resources is None:
-                    self._resources = self._make(progress)
-                    if self._memo:
-                        self._memo.keep()
-                    if path := os.environ.get("CLENV_TRACE"):
-                        from clenv.runtime.profiling import trace_to
+    def _with_runtime(self, program: RuntimeProgram, lazy: bool = False) -> EnvInfo:
+        self._state.check()
+        if self._state.resources and not lazy:
+            self._state.resources.program(program)
+        self._state.index_of(program)
+        return replace(self, _program_key=program)
 
-                        trace_to(path, self._resources)
-        self._resources.lifetime.check()
-        return self._resources
+    def _needed_program(self, purpose: str) -> int | RuntimeProgram:
+        self._state.check()
+        if self._program_key is None:
+            raise ConfigError(
+                f"this handle has no program to {purpose}. Give the handle a 'program' in the "
+                "file, or call with_program(name) or compile()."
+            )
+        return self._program_key
 
-    def _make(self, progress: Progress | None) -> Resources:
-        chosen = self._adopted or (self._wishes.no_file and os.environ.get("PYOPENCL_CTX"))
-        with nullcontext() if chosen else head_start(self._layout):
-            from clenv.runtime.resources import Resources  # while the driver starts
+    @property
+    def _state(self) -> EnvState:
+        return state_of(self.env)
 
-            wishes = travel.with_worker_slot(self._wishes)
-            return Resources(self._recipe, wishes, self._adopted, progress)
+    @property
+    def _entry(self) -> ContextEntry:
+        return self._state.layout.contexts[self.context_index]
 
-    def _chosen(self) -> Resources:
-        """Return what was opened, which still tells of its devices after close."""
-        return self._resources or self._open()
+    @property
+    def _context(self) -> Context:
+        context = self._state.open().contexts[self.context_index]
+        context.lifetime.check()
+        return context
 
-    def _index_of(self, program: RuntimeProgram) -> int:
-        with self._lock:
-            count = len(self._layout.programs) + len(self._runtime_programs)
-            return self._runtime_programs.setdefault(program, count)
+    @property
+    def _program(self) -> Program | None:
+        self._context.lifetime.check()
+        return None if self._program_key is None else self._state.open().program(self._program_key)
+
+    @property
+    def _program_name(self) -> str:
+        key = self._program_key
+        return (
+            self._state.layout.programs[key].name
+            if isinstance(key, int)
+            else key.name
+            if key
+            else ""
+        )
+
+
+def state_of(env: Env) -> EnvState:
+    """Return what lies behind an environment."""
+    return env._state  # noqa: SLF001

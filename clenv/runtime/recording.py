@@ -4,13 +4,33 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, Self
+from dataclasses import dataclass, field
+from typing import NoReturn, Self
 
-from clenv.backends.steps import Step, submit
-from clenv.errors import LaunchError, StateError
+from clenv.backends.protocol import Context
+from clenv.errors import StateError
+from clenv.launch.steps import Step
 
-if TYPE_CHECKING:
-    from clenv.backends.protocol import Context
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Recorder:
+    """The watcher that keeps one thread's launches on some queues."""
+
+    queues: Sequence[int]
+    steps: list[Step]
+    thread: int = field(default_factory=threading.get_ident)
+
+    def covers(self, queue: int) -> bool:
+        return queue in self.queues and threading.get_ident() == self.thread
+
+    def wants(self, step: Step) -> bool:
+        return self.covers(step.site.queue)
+
+    def take(self, step: Step) -> None:
+        self.steps.append(step)
+
+    def close(self) -> None:
+        self.steps.clear()
 
 
 class Recording:
@@ -24,24 +44,25 @@ class Recording:
         self._lifetime = context.lifetime
         self._queues = queues
         self._steps: list[Step] = []
-        self._thread: int | None = None
+        self._recorder: _Recorder | None = None
         self._run: Callable[[], None] | None = None
         self._others: list[int] = []
 
     def __enter__(self) -> Self:
-        if self._thread is not None or any(is_recording(self._context, q) for q in self._queues):
+        if self._recorder or any(is_recording(self._context, q) for q in self._queues):
             raise StateError(
                 "these queues are being recorded, or were. Use one record() at a time."
             )
-        self._thread = threading.get_ident()
-        self._lifetime.watch(self, on=True, first=True)
+        self._recorder = _Recorder(self._queues, self._steps)
+        self._lifetime.watch(self._recorder, on=True, first=True)
         return self
 
     def __exit__(self, kind: object, *details: object) -> None:
-        self._lifetime.watch(self, on=False)
+        if self._recorder:
+            self._lifetime.watch(self._recorder, on=False)
         if kind is None:
             self._lifetime.check()
-            used = list(dict.fromkeys(step.kernel._site.queue for step in self._steps))
+            used = list(dict.fromkeys(step.site.queue for step in self._steps))
             self._first, *self._others = used or self._queues[:1]
             self._run = self._context.replay(self._first, self._steps)
 
@@ -61,36 +82,18 @@ class Recording:
             return
         for other in self._others:
             self._context.wait(self._first, other)
-        self._run()
+        self._lifetime.call(self._run)
         for other in self._others:
             self._context.wait(other, self._first)
 
     def _one_by_one(self) -> None:
         for step in self._steps:
-            queue = step.kernel._site.queue
+            queue = step.site.queue
             for other in (self._first, *self._others):
                 self._context.wait(queue, other)
-            submit(step)
-
-    def wants(self, step: Step) -> bool:
-        return self._covers(step.kernel._site.queue)
-
-    def take(self, step: Step) -> None:
-        self._steps.append(step)
-
-    def close(self) -> None:
-        self._steps.clear()
-
-    def _covers(self, queue: int) -> bool:
-        return queue in self._queues and threading.get_ident() == self._thread
+            self._lifetime.submit(step)
 
 
 def is_recording(context: Context, queue: int) -> bool:
     """Are this thread's launches on a queue being kept for later?"""
-    return any(isinstance(w, Recording) and w._covers(queue) for w in context.lifetime.watchers)
-
-
-def refuse_while_recording(context: Context, queue: int, call: str) -> None:
-    """Stop a call that would run now, ahead of the launches that were written before it."""
-    if context.lifetime.detour and is_recording(context, queue):
-        raise LaunchError(f"{call} cannot be recorded. Move it out of the record() block.")
+    return any(isinstance(w, _Recorder) and w.covers(queue) for w in context.lifetime.watchers)

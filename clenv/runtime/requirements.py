@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from clenv.config.choices import APIS
+from clenv.apis import APIS
+from clenv.devices.facts import FEATURES, DeviceFacts, has_feature, is_feature
 from clenv.errors import suggest
-from clenv.planning.features import FEATURES, has_feature, is_feature
-
-if TYPE_CHECKING:
-    from clenv.runtime.info import EnvInfo
 
 Names = str | Iterable[str]
+
+
+class _Handle(Protocol):
+    @property
+    def queue_indices(self) -> tuple[int, ...]: ...
+    @property
+    def api(self) -> str: ...
+    @property
+    def facts(self) -> DeviceFacts: ...
+    @property
+    def kernel_names(self) -> tuple[str, ...]: ...
+
+
+def kernel_named(name: str, known: Iterable[str]) -> str | None:
+    """Find a kernel, whose template arguments may be spaced differently than in the file."""
+    bare = str(name).replace(" ", "")
+    return next((one for one in known if one.replace(" ", "") == bare), None)
 
 
 def _listed(names: Names) -> list[str]:
@@ -20,7 +34,7 @@ def _listed(names: Names) -> list[str]:
 
 
 def shortfalls(
-    info: EnvInfo, queues: int, kernels: Names, features: Names, api: Names
+    info: _Handle, queues: int, kernels: Names, features: Names, api: Names
 ) -> Iterator[str]:
     """Yield a sentence for each need that is not met."""
     if not isinstance(queues, int):
@@ -38,6 +52,6 @@ def shortfalls(
         elif not has_feature(info.facts, name):
             yield f"needs {name}, which {info.facts.name} lacks. Add it to its device's 'requires'."
     for name in _listed(kernels):
-        if info._kernel_name(name) is None:
+        if kernel_named(name, info.kernel_names) is None:
             advice = suggest(name, info.kernel_names, "kernels in its program")
             yield f"needs the kernel {name!r}. {advice}"

@@ -5,36 +5,30 @@ from __future__ import annotations
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from clenv.backends.ambient import ambient_variables
+from clenv.apis import Api, build_variables
 from clenv.backends.discovery import Machine, backend
-from clenv.backends.lifetime import Lifetime
 from clenv.backends.protocol import Adopted, Context, ContextRequest, Program
-from clenv.building.recipe import Recipe
-from clenv.building.snapshot import Snapshot
-from clenv.config.choices import Api
-from clenv.config.layout import Part
+from clenv.cache.builds import Built, build, worth_a_thread
+from clenv.config.models.selectors import Partition
+from clenv.devices.facts import DeviceFacts
+from clenv.devices.inventory import Found
 from clenv.errors import BuildError, DriverError, suggest
-from clenv.planning.facts import Facts
-from clenv.planning.inventory import Found
-from clenv.planning.plan import Plan
-from clenv.planning.selection import wanted_apis
-from clenv.planning.wishes import Wishes
-from clenv.runtime.adoption import joined
-from clenv.runtime.choosing import choose, survey
-from clenv.runtime.programs import RuntimeProgram
+from clenv.launch.lifetime import Lifetime
+from clenv.reproduce.recipe import Recipe
+from clenv.runtime.device_choice import head_start, select
 from clenv.runtime.threads import started
+from clenv.selection.constraints import Constraints
+from clenv.sources.runtime_programs import RuntimeProgram
+from clenv.sources.snapshot import Snapshot
 
 Progress = Callable[[str], None]
 ProgramKey = int | RuntimeProgram
-
-
-def select(recipe: Recipe, wishes: Wishes, adopted: Mapping[int, Adopted]) -> tuple[Machine, Plan]:
-    """Choose devices among this machine's and the adopted ones."""
-    machine, wishes = joined(survey(recipe.config), recipe.config.layout, adopted, wishes)
-    return machine, choose(recipe.config, machine, wishes)
 
 
 class Resources:
@@ -43,29 +37,38 @@ class Resources:
     def __init__(
         self,
         recipe: Recipe,
-        wishes: Wishes,
-        adopted: Mapping[int, Adopted],
+        constraints: Constraints,
         progress: Progress | None = None,
+        eager: bool = True,
     ) -> None:
-        """Open everything, calling `progress` with each program's name before waiting for it."""
-        self._recipe = recipe
-        self._layout = recipe.config.layout
-        machine, self.plan = select(recipe, wishes, adopted)
-        if recipe.demand:
-            from clenv.runtime.locking import check
+        """Open everything, calling `progress` with each program's name before waiting for it.
 
-            check(recipe, recipe.demand, self.plan)
+        Unless `eager`, no program is built yet.
+        """
+        self._recipe = replace(recipe, adopted={})  # so that closing lets go of those
+        self.layout = recipe.config.layout
         self._prebuilt = recipe.packed.binaries if recipe.packed else {}
-        self.variables = ambient_variables(wanted_apis(self._layout))
+        self.variables = build_variables(self.layout.apis())
         self.lifetime = Lifetime()
         self.contexts: list[Context] = []
-        self.facts: dict[str, Facts] = {}
+        self.facts: dict[str, DeviceFacts] = {}
         self.programs: dict[ProgramKey, Program] = {}
         self._building: dict[ProgramKey, threading.Lock] = {}
         try:
-            self._open_contexts(machine, adopted)
-            eager = [i for i, program in enumerate(self._layout.programs) if not program.lazy]
-            self.build_all(eager, progress)
+            with head_start(recipe, constraints):
+                machine, self.plan = select(recipe, constraints)
+                if recipe.demand:
+                    from clenv.reproduce.lock import check
+
+                    check(recipe, recipe.demand, self.plan)
+                self._open_contexts(machine, recipe.adopted)
+            programs = self.layout.programs
+            indices = [i for i, program in enumerate(programs) if eager and not program.lazy]
+            with started(self.program, self.worth_threads(indices)) as futures:
+                for index in indices:
+                    if progress:
+                        progress(programs[index].name)
+                    futures[index].result() if index in futures else self.program(index)
         except BaseException as error:
             self.close()
             _forget_locals(error)
@@ -73,24 +76,22 @@ class Resources:
 
     def _open_contexts(self, machine: Machine, adopted: Mapping[int, Adopted]) -> None:
         devices = self._devices(machine)
-        for index, entry in enumerate(self._layout.contexts):
-            platform = machine.platforms[self.plan._found(index).platform_position]
+        for index, entry in enumerate(self.layout.contexts):
+            platform = machine.platforms[self.plan.found(index).platform_position]
             natives = [devices[name] for name in entry.devices]
             facts = [self.facts[name] for name in entry.devices]
-            request = ContextRequest(
-                entry, platform.native, natives, facts, adopted.get(index), self._prebuilt
-            )
+            request = ContextRequest(entry, platform.native, natives, facts, adopted.get(index))
             self.contexts.append(backend(platform.facts.api).open_context(request))
 
     def _devices(self, machine: Machine) -> dict[str, Any]:
         """Return each entry's native device, making the parts of a device in one go."""
         devices = {}
-        parts: dict[Found, dict[str, Part]] = {}
-        for name, choice in self.plan._choices.items():
+        parts: dict[Found, dict[str, Partition]] = {}
+        for name, choice in self.plan.choices.items():
             found = choice.found
             devices[name] = machine.platforms[found.platform_position].devices[found.position]
             self.facts[name] = found.facts
-            alternative = self._layout.devices[name].alternatives[choice.alternative]
+            alternative = self.layout.devices[name].alternatives[choice.alternative]
             if alternative.selector.partition:
                 parts.setdefault(found, {})[name] = alternative.selector.partition
         for found, wanted in parts.items():
@@ -101,22 +102,15 @@ class Resources:
                 devices[name], self.facts[name] = device, facts
         return devices
 
-    def build_all(self, indices: Sequence[int], progress: Progress | None = None) -> None:
-        """Build the file's programs, in threads where the compiler gains from them."""
-        programs = self._layout.programs
-        with started(self.program, self.worth_threads(indices)) as results:
-            for index in indices:
-                if progress:
-                    progress(programs[index].name)
-                results[index].result() if index in results else self.program(index)
-
     def worth_threads(self, indices: Iterable[int]) -> list[int]:
         """Return those of the file's programs that build sooner side by side."""
 
         def gains(index: int) -> bool:
-            context = self._layout.programs[index].context
-            snapshot = self._recipe.snapshots[index][self.plan._api(context)]
-            return self.contexts[context].gains_from_thread(snapshot)
+            context = self.layout.programs[index].context
+            snapshot = self._recipe.snapshots[index][self.plan.api(context)]
+            return worth_a_thread(
+                partial(self.contexts[context].compiler, snapshot), self._prebuilt
+            )
 
         return list(filter(gains, indices))
 
@@ -125,31 +119,31 @@ class Resources:
         if key not in self.programs:
             with self._building.setdefault(key, threading.Lock()):
                 if key not in self.programs:
-                    self.programs[key] = self._build(key)
+                    self.programs[key] = self.build(key)[0]
         return self.programs[key]
 
-    def _build(self, key: ProgramKey) -> Program:
+    def build(self, key: ProgramKey, ahead_of_time: bool = False) -> tuple[Program, Built]:
+        """Build and load a program anew, and check that it has the kernels that it lists."""
         snapshots: dict[Api, Snapshot]
         if isinstance(key, int):
-            index, snapshots = self._layout.programs[key].context, self._recipe.snapshots[key]
+            index, snapshots = self.layout.programs[key].context, self._recipe.snapshots[key]
         else:
             index, snapshots = key.context, key.snapshots
-        api = self.plan._api(index)
+        api = self.plan.api(index)
         if api not in snapshots:
             raise BuildError(
-                f"context {self._layout.contexts[index].name!r} is on {api}, and this program has "
+                f"context {self.layout.contexts[index].name!r} is on {api}, and this program has "
                 f"no {api} code. Add {api}=..., or set the platform's `api` in the file."
             )
         snapshot = snapshots[api]
         self.contexts[index].lifetime.check()
-        if (
-            self._prebuilt
-            and isinstance(key, int)
-            and any(u.binary is None for u in snapshot.units)
-        ):
-            program = self._build_packed(index, snapshot)
-        else:
-            program = self.contexts[index].build(snapshot)
+        context, from_source = self.contexts[index], any(u.binary is None for u in snapshot.units)
+        bundled = self._prebuilt and isinstance(key, int) and from_source
+        with self._lacking_binary(index, snapshot) if bundled else nullcontext() as warn:
+            built = build(context.compiler(snapshot), self._prebuilt, ahead_of_time)
+            program = context.load(snapshot, built)
+        if warn and program.kernel_names and not built.cached:
+            warnings.warn(warn, RuntimeWarning, stacklevel=2)
         for name in (name for unit in snapshot.units for name in unit.kernels):
             if name not in program.kernel_names:
                 raise BuildError(
@@ -157,25 +151,23 @@ class Resources:
                     f"no such kernel. {suggest(name, program.kernel_names, 'kernels')}",
                     program.log,
                 )
-        return program
+        return program, built
 
-    def _build_packed(self, index: int, snapshot: Snapshot) -> Program:
-        """Build a program of a bundle with binaries, and tell if none of them served."""
-        facts = [self.facts[name] for name in self._layout.contexts[index].devices]
+    @contextmanager
+    def _lacking_binary(self, index: int, snapshot: Snapshot) -> Iterator[str]:
+        """Yield the warning for a bundle whose binaries do not serve, and explain a failure."""
+        facts = [self.facts[name] for name in self.layout.contexts[index].devices]
         unfit = (
             f"{self._recipe.config.tree.location.file} has no binary of program {snapshot.name!r} "
             f"that suits {facts[0].name} with driver {facts[0].driver_version}"
         )
         advice = "Add one with `clenv pack --binaries`, on such a machine with a compiler."
         try:
-            program = self.contexts[index].build(snapshot)
+            yield f"{unfit}, so it was compiled. {advice}"
         except (BuildError, DriverError) as error:
             if all(one.compiler_available is not False for one in facts):
                 raise
             raise BuildError(f"{unfit}, and there is no compiler. {advice}", str(error)) from None
-        if program.kernel_names and not program.cached:
-            warnings.warn(f"{unfit}, so it was compiled. {advice}", RuntimeWarning, stacklevel=2)
-        return program
 
     def finish(self) -> None:
         """Wait for every queue."""

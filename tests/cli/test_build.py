@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from clenv import EnvBuilder
-from clenv.building import cache
-from tests.building.caching import answer, folder  # noqa: F401
+from clenv.cache import store as cache
+from tests.cache.caching import answer, folder  # noqa: F401
 from tests.support import need, portable, run
 
 ANSWER = portable("KERNEL answer(GLOBAL int *out) { *out = VALUE; }")
@@ -126,7 +126,7 @@ def test_what_was_compiled_with_no_gpu_is_a_hit_on_the_real_one(describe, machin
 
 def test_programs_for_an_inventory_compile_at_the_same_time(clenv, describe, machine, monkeypatch):
     need("nvrtc")
-    from clenv.backends.cuda import images
+    from clenv.backends.cuda.compile import compiler as images
 
     both, make = threading.Barrier(2, timeout=60), images._make
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)

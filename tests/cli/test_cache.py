@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from clenv.building import cache
-from tests.building.caching import folder  # noqa: F401
+from clenv.cache import store as cache
+from tests.cache.caching import folder  # noqa: F401
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def files():
     paths = []
     for number, name in enumerate(["old", "[b]", "new"], 1):
         about = {"program": name, "api": "cuda", "kernels": ["g", "f"]}
-        cache.store(cache.Entry(str(number) * 64, about, (bytes(2000),)))
+        cache.keep(cache.Entry(str(number) * 64, about, (bytes(2000),)))
         paths.append(cache.folder() / f"{str(number) * 64}.entry")
         os.utime(paths[-1], (number * 86400, number * 86400))
     return paths

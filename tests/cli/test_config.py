@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from clenv.config.dumping import config_digest
+from clenv.config.dump import config_digest
 from clenv.config.loader import load_file
 from tests.support import need
 

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from clenv import EnvBuilder
-from tests.planning.recorded import MACHINES
+from tests.devices.recorded import MACHINES
 from tests.support import ROOT, python
 
 

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.planning.recorded import LAPTOP, MACHINES
+from tests.devices.recorded import LAPTOP, MACHINES
 from tests.support import ROOT, need, python
 
 INVENTORY = "--inventory", MACHINES / f"{LAPTOP}.json"

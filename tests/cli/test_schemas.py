@@ -7,8 +7,8 @@ import yaml
 from jsonschema import Draft7Validator
 
 from clenv import ConfigError
-from clenv.cli.schemas import FORMATS
-from clenv.config.dumping import dump_config
+from clenv.cli.commands.schema import FORMATS
+from clenv.config.dump import dump_config
 from clenv.config.loader import load_file
 from tests.support import ROOT, need
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import clenv
-from clenv.building.cache import build_key
+from clenv.cache.store import build_key
 from tests.compatibility.surface import commands, members, parameters
 from tests.support import ROOT, need
 
@@ -45,6 +45,11 @@ def test_a_released_name_takes_the_same_calls(module, name):
     imported = importlib.import_module(module)
     assert name in imported.__all__
     assert broken(PINNED["modules"][module][name], getattr(imported, name)) == []
+
+
+@pytest.mark.parametrize("name", PINNED["handed"])
+def test_a_class_that_users_were_handed_takes_the_same_calls(name):
+    assert broken(PINNED["handed"][name], getattr(clenv, name)) == []
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from clenv.config.dumping import config_digest, dump_config
+from clenv.config.dump import config_digest, dump_config
 from clenv.config.loader import load_dict, load_file
 
 LAB = """\

@@ -5,8 +5,8 @@ import pickle
 import pytest
 
 from clenv import ConfigError
-from clenv.config.dumping import dump_config
-from clenv.config.layers import MAX_EXTENDS_DEPTH
+from clenv.config.dump import dump_config
+from clenv.config.layers.extends import MAX_EXTENDS_DEPTH
 from clenv.config.loader import load_dict, load_file
 
 SITE = """\

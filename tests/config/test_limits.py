@@ -3,12 +3,12 @@
 import pytest
 
 from clenv import BuildError, ConfigError, EnvBuilder
-from clenv.building.flatten import flatten
-from clenv.building.reading import MAX_FILES, MAX_INCLUDE_DEPTH, MAX_SOURCE_SIZE
-from clenv.config.layers import MAX_LAYERS
+from clenv.config.layers.extends import MAX_LAYERS
 from clenv.config.loader import load_file
-from clenv.config.outside import MAX_FILE_SIZE
-from clenv.config.tree import MAX_DEPTH, MAX_NODES
+from clenv.config.reading.files import MAX_FILE_SIZE
+from clenv.config.reading.tree import MAX_DEPTH, MAX_NODES
+from clenv.sources.flat_text import flatten
+from clenv.sources.reader import MAX_FILES, MAX_INCLUDE_DEPTH, MAX_SOURCE_SIZE
 
 
 def refusal(path):
@@ -45,23 +45,32 @@ def test_nesting(write, opening, closing):
         "%YAML 1.3\n%LAB x\n---",
     ],
 )
-def test_values_are_counted_before_the_text_is_parsed(write, monkeypatch, start):
+def test_values_are_counted_after_anything_that_the_reader_takes(write, monkeypatch, start):
     assert "keys and values" not in refusal(write("env.yaml", f"{start}\nc: [x]".encode()))
-    monkeypatch.delattr("clenv.config.yaml_reader._Composer")
-    text = f"{start}\nc: [" + "x," * MAX_NODES + "]"
-    assert "over 50,000 keys and values" in refusal(write("env.yaml", text.encode()))
+    monkeypatch.setattr("clenv.config.reading.tree.MAX_NODES", 100)
+    text = f"{start}\nc: [" + "x," * 100 + "]"
+    assert "over 100 keys and values" in refusal(write("env.yaml", text.encode()))
 
 
-def test_reading_ends_at_a_tag_that_would_end_the_count(write):
+def test_reading_ends_at_a_tag_with_a_bracket(write):
     message = refusal(write("env.yaml", "a: !b[\nc: [" + "x," * MAX_NODES + "]"))
     assert message.startswith("env.yaml:1:4: the tag !b[ is not allowed")
 
 
-def test_the_reader_keeps_the_limit_by_itself(write, monkeypatch):
-    monkeypatch.setattr("clenv.config.tree.MAX_NODES", 100)
-    monkeypatch.setattr("clenv.config.yaml_reader.measure", lambda *_: None)
-    text = "b: [" + "x," * 100 + "} never reached"
-    assert "keys and values" in refusal(write("env.yaml", text))
+def test_reading_stops_at_the_limit_of_values(write):
+    text = "b: [" + "x," * MAX_NODES + "} never reached"
+    assert "over 50,000 keys and values" in refusal(write("env.yaml", text))
+
+
+@pytest.mark.parametrize("step", ["[*a{}]", "{{<<: *a{}}}", "{{<<: [*a{}]}}"])
+def test_nesting_through_aliases(write, step):
+    def chain(length):
+        lines = (f"- &a{n + 1} {step.format(n)}\n" for n in range(length))
+        return refusal(write("env.yaml", "- &a0 {}\n" + "".join(lines)))
+
+    assert "nests" not in chain(MAX_DEPTH - 1)
+    assert "nests over 64 levels" in chain(MAX_DEPTH)
+    assert "Does a value contain itself?" in refusal(write("env.yaml", f"&a0 {step.format(0)}"))
 
 
 def test_aliases_of_long_text(write):
@@ -127,7 +136,7 @@ def test_the_size_of_sources_alone_and_together(write, monkeypatch):
         stream.truncate(MAX_SOURCE_SIZE + 1)
     with pytest.raises(ConfigError, match="huge.cl: is over the limit of 64 MiB"):
         snapshot("opencl", sources="huge.cl")
-    monkeypatch.setattr("clenv.building.reading.MAX_SOURCE_SIZE", 100)
+    monkeypatch.setattr("clenv.sources.reader.MAX_SOURCE_SIZE", 100)
     names = [write(name, "x" * 50).name for name in ("a.cl", "b.cl", "c.cl")]
     assert len(snapshot("opencl", sources=names[:2]).files) == 2
     with pytest.raises(ConfigError, match="with c.cl, it passes the limit"):

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clenv import ConfigError, EnvBuilder
-from clenv.config.dumping import config_digest, dump_config
+from clenv.config.dump import config_digest, dump_config
+from clenv.config.layers.overrides import dotted
 from clenv.config.loader import load_dict, load_file
-from clenv.config.overrides import dotted
+from clenv.config.reading.scalars import byte_size, device_uuid, pci_address
 from clenv.config.references import lay_out
-from clenv.config.scalars import byte_size, device_uuid, pci_address
 from tests.generated import examples
 
 SAMPLE = """\
@@ -100,10 +100,6 @@ def check_loads_or_is_refused(path, overrides=()):
     else:
         config = builder._recipe.config
         check_round_trip(config, path.with_name("dumped.json"))
-        if builder._memo:
-            builder._memo.keep()
-        recalled = EnvBuilder.from_file(path, overrides=overrides)
-        assert (recalled._memo, recalled._recipe) == (None, builder._recipe)
 
 
 def check_round_trip(config, scratch):

@@ -1,6 +1,8 @@
 """Files as people type and save them give the same result, or a located error."""
 
 import json
+import os
+import threading
 
 import pytest
 import yaml
@@ -223,7 +225,23 @@ def test_loading_imports_no_driver_and_writes_nothing(load, tmp_path):
     code = """
         import sys, clenv
         clenv.EnvBuilder.from_file("env.yaml")
-        print(sorted({"pyopencl", "cuda", "numpy", "rich", "typer"} & sys.modules.keys()))
+        print(sorted({"pyopencl", "cuda", "rich", "typer"} & sys.modules.keys()))
     """
     assert python(code, env={"HOME": tmp_path, "XDG_CACHE_HOME": tmp_path}) == "[]\n"
     assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_read_once(tmp_path):
+    os.mkfifo(pipe := tmp_path / "env.yaml")
+    writer = threading.Thread(target=pipe.write_text, args=("handles: {a: }",))
+    writer.start()
+    assert EnvBuilder.from_file(pipe).build(lazy=True).handle_names == ("a",)
+    writer.join()
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff", "\ufeff\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_every_unicode_encoding_opens_with_or_without_its_mark(write, encoding, mark):
+    path = write("env.yaml", f"{mark}handles:\r\n  größe:\r\n\x1a".encode(encoding))
+    assert list(load_file(path).layout.handles) == ["größe"]

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from clenv import EnvBuilder, SelectionError
-from clenv.building.recipe import make_recipe
 from clenv.config.loader import load_file
-from clenv.planning.inventory_models import InventoryRecord
-from clenv.planning.selection import resolve
-from clenv.planning.wishes import Wishes
+from clenv.devices.inventory import Inventory
+from clenv.reproduce.recipe import make_recipe
+from clenv.selection.constraints import Constraints
+from clenv.selection.plan import Plan
+from clenv.selection.planner import resolve
 from tests.support import ROOT, need, targets
 
 CONFIGS = ROOT / "configs"
@@ -17,8 +18,8 @@ SAMPLES = np.random.default_rng(0).random(256, dtype=np.float32)
 CARDS = [{"name": f"GPU {n}", "type": "gpu", "pci": f"0000:0{n}:00.0"} for n in range(2)]
 CPU = {"api": "opencl", "name": "PoCL", "devices": [{"name": "CPU", "type": "cpu"}]}
 GPUS = [{"api": api, "name": "NVIDIA", "devices": CARDS} for api in ("cuda", "opencl")]
-NODE = InventoryRecord.model_validate({"platforms": [CPU, *GPUS]}).plain()
-LAPTOP = InventoryRecord.model_validate({"platforms": [CPU]}).plain()
+NODE = Inventory.model_validate({"platforms": [CPU, *GPUS]})
+LAPTOP = Inventory.model_validate({"platforms": [CPU]})
 
 # On the node: the API and the devices. On the laptop: whether it plans.
 PLANS = {
@@ -73,7 +74,7 @@ def assert_smooths(info, radius, gain=1, kernel="smooth", dtype=np.float32):
 @pytest.mark.parametrize("name", sorted(path.stem for path in CONFIGS.glob("*.yaml")))
 def test_a_config_plans_on_the_machines_it_is_for(name):
     api, devices, fits_laptop = PLANS[name]
-    plan = resolve(config(name), NODE, wishes=Wishes(local_rank=0))
+    plan = Plan(resolve(config(name), NODE, constraints=Constraints(local_rank=0)))
     assert set(plan.apis.values()) == {api}
     assert [facts.name for facts in plan.devices.values()] == devices
     builder = EnvBuilder.from_file(CONFIGS / f"{name}.yaml")
@@ -133,7 +134,9 @@ def test_a_variable_and_the_sites_profile_apply_to_the_personal_file(monkeypatch
 
 def test_the_cluster_gives_each_rank_a_gpu():
     def device(rank, *profiles):
-        plan = resolve(config("cluster", *profiles), NODE, wishes=Wishes(local_rank=rank))
+        plan = Plan(
+            resolve(config("cluster", *profiles), NODE, constraints=Constraints(local_rank=rank))
+        )
         return plan.devices["worker"].name
 
     assert [device(0), device(1), device(2, "oversubscribed")] == ["GPU 0", "GPU 1", "GPU 0"]

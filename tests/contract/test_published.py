@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from clenv import BuildError, EnvBuilder
+from tests.cuda_code import built
 from tests.support import need
 
 PUBLISHED = yaml.safe_load(Path(__file__).with_name("published.yaml").read_text())
@@ -55,11 +56,10 @@ def test_cuda_programs_build_or_fail_as_recorded(cuda, name):
 def test_cuda_programs_compile_or_fail_as_recorded_with_no_gpu(name):
     need("published")
     need("nvrtc")
-    from clenv.backends.cuda.images import build_image
 
     def kernels():
         recipe = EnvBuilder.from_dict({"programs": {name: PUBLISHED[name]["program"]}})._recipe
-        compiled = build_image(recipe.snapshots[0]["cuda"], (9, 0), "a GPU")
+        compiled = built(recipe.snapshots[0]["cuda"], (9, 0)).code
         return {name: entry.signature for name, entry in compiled.kernels.items()}
 
     check_outcome(name, kernels)

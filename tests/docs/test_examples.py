@@ -13,12 +13,12 @@ import jsonschema
 import pytest
 import yaml
 
-from clenv.cli.starter import FILES
+from clenv.cli.commands.init import FILES
 from tests.docs.pages import FENCE, PAGES, blocks, text_of
 from tests.sharing.tasks import LOOPBACK
 from tests.support import NEEDS, ROOT, need, run, two_ranks
 
-NODE = ROOT / "tests" / "planning" / "machines" / "h200.json"
+NODE = ROOT / "tests" / "devices" / "machines" / "h200.json"
 
 # What a page leaves to its reader: code to put before its own, and after.
 SCALER = """

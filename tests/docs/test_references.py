@@ -10,13 +10,19 @@ from pydantic import BaseModel
 
 import clenv
 import clenv.registry
+from clenv.backends.cuda.natives.context import Limit
 from clenv.cli import app
 from tests.docs.pages import FENCE, PAGES, text_of
-from tests.support import ROOT, need
+from tests.support import ROOT
 
 GENERATED = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
 HOMES = {
     "Kernel": ["kernels.md"],
+    "DeviceArray": ["kernels.md"],
+    "CudaArray": ["kernels.md"],
+    "CudaContext": ["cuda.md"],
+    "CudaModule": ["cuda.md"],
+    "CudaStream": ["cuda.md"],
     "Parameter": ["kernels.md"],
     "DeviceFacts": ["facts.md"],
     "JitOptions": ["jit.md"],
@@ -68,16 +74,8 @@ def test_the_registry_is_documented():
     assert not {*clenv.registry.__all__} - code_words("registry.md")
 
 
-def test_cudas_objects_are_documented():
-    need("nvrtc")
-    from clenv.backends.cuda.control import Context, Limit
-    from clenv.backends.cuda.kernel import CudaKernel
-    from clenv.backends.cuda.module import Module
-    from clenv.backends.cuda.natives import Stream
-
-    for kind in (Context, Limit, Module, Stream):
-        assert not members(kind) - code_words("cuda.md")
-    assert not members(CudaKernel) - code_words("kernels.md")
+def test_a_cuda_limit_is_documented():
+    assert not members(Limit) - code_words("cuda.md")
 
 
 def test_the_command_page_has_each_command_with_its_own_options():

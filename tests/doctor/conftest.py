@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from clenv.backends.isolation import Prober
 from clenv.cli import app
-from clenv.doctor.isolation import Prober
 from tests.support import run
 
 

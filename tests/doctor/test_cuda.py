@@ -11,17 +11,17 @@ from pathlib import Path
 
 import pytest
 
-from clenv.doctor.cuda import examine_cuda, judge
-from clenv.planning.inventory import Inventory
+from clenv.backends.cuda.health import examine_driver, installed, judge
+from clenv.devices.inventory import Inventory
 from tests.support import ROOT, need, run
 
 EXAMINE = """
 import json, pathlib, sys
-from clenv.doctor.cuda import examine_cuda
-from clenv.doctor.isolation import Prober
-from clenv.planning.inventory import Inventory
+from clenv.backends.cuda.health import examine_driver
+from clenv.backends.isolation import Prober
+from clenv.devices.inventory import Inventory
 findings = []
-examine_cuda(Prober(pathlib.Path(sys.argv[1]), 300), Inventory(platforms=()), findings)
+examine_driver(Prober(pathlib.Path(sys.argv[1]), 300), Inventory(platforms=()), findings)
 print(json.dumps({finding.code: finding.remedy for finding in findings}))
 """
 # What the same environment can do, found without the doctor.
@@ -35,7 +35,7 @@ WITNESSES = {
 
 def examined(prober):
     findings = []
-    examine_cuda(prober, Inventory(platforms=()), findings)
+    examine_driver(prober, Inventory(platforms=()), findings)
     return {finding.code: finding for finding in findings}
 
 
@@ -114,6 +114,6 @@ def test_an_old_or_crashing_driver(prober, compile_library, monkeypatch, fault, 
 )
 def test_the_real_nvrtc_against_other_gpus(prober, minors_behind, capability, expected):
     need("nvrtc")
-    parts = prober.run("cuda_parts").value
+    parts = prober.run(installed).value
     parts["driver"] = parts["nvrtc"][0], parts["nvrtc"][1] - minors_behind
     assert [(f.level, f.code) for f in judge(parts, {"card": capability}, True)] == expected

@@ -4,9 +4,9 @@ import pytest
 from typer.testing import CliRunner
 
 from clenv.cli import app
+from clenv.devices.inventory_file import read_inventory
 from clenv.doctor.host import examine_host
-from clenv.planning.recorded import read_inventory
-from tests.planning.recorded import machine
+from tests.devices.recorded import machine
 from tests.support import targets
 
 

@@ -7,14 +7,14 @@ import re
 import pyopencl as cl
 import pytest
 
+from clenv.backends.opencl.health import examine_drivers
 from clenv.doctor.examination import _try
-from clenv.doctor.opencl import examine_opencl
 from tests.support import need, python, run, targets
 
 
 def examined(prober, code):
     findings = []
-    inventory, _ = examine_opencl(prober, findings)
+    inventory, _ = examine_drivers(prober, findings)
     names = sorted(platform.name for platform in inventory.platforms)
     return [finding for finding in findings if finding.code == code], names
 
@@ -146,7 +146,7 @@ def test_devices_that_cannot_be_tried_say_why(doctor, vendors, register, monkeyp
 
 def test_a_kernel_that_hangs_is_named_and_ended(prober, vendors, register):
     register("stuck", vendors, ON_CONTEXT="HANG")
-    (found,) = examine_opencl(prober, [])[0].found()
+    (found,) = examine_drivers(prober, [])[0].found()
     finding = _try(found, dataclasses.replace(prober, timeout=3))
     assert finding.code == "kernel-hung"
     assert "stuck GPU (opencl, stuck) gave no answer in 3 s" in finding.message

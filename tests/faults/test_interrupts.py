@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from clenv.building import cache
-from tests.building.caching import answer, folder  # noqa: F401
+from clenv.cache import store as cache
+from tests.cache.caching import answer, folder  # noqa: F401
 from tests.support import portable, python, run
 
 PROGRAMS = {
@@ -27,15 +27,15 @@ open_context = module.open_context
 def watched(request):
     context = open_context(request)
     contexts.append(context.lifetime)
-    build = context.build
+    load = context.load
 
-    def interrupted(snapshot):
-        program = build(snapshot)
+    def interrupted(*built):
+        program = load(*built)
         if once.acquire(blocking=False):
             signal.raise_signal(signal.SIGINT)
         return program
 
-    context.build = interrupted
+    context.load = interrupted
     return context
 
 module.open_context = watched

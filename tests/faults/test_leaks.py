@@ -42,7 +42,7 @@ CODE = """
 import gc, json, os, sys, time, weakref
 import numpy as np
 from clenv import EnvBuilder
-from clenv.runtime.ahead import build_here
+from clenv.runtime.ahead_of_time import fill_cache
 
 def use():
     with builder.build() as env:
@@ -71,7 +71,7 @@ def usage():
     return np.array([resident, objects, len(os.listdir("/proc/self/fd"))])
 
 builder = EnvBuilder.from_dict(json.loads(sys.argv[1]))
-build_here(builder._recipe, lambda name: None)
+fill_cache(builder._recipe, None, lambda name: None)
 keeper = builder.build()  # closing a primary context would free what had leaked in it
 for _ in range(10):
     one_round()
@@ -82,6 +82,7 @@ print((usage() - before).tolist())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_rounds_of_build_and_close_leak_nothing(target):
     config = json.dumps({**target.sections, "programs": PROGRAMS})

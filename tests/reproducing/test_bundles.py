@@ -10,8 +10,10 @@ import pytest
 
 import clenv as library
 from clenv import BuildError, ConfigError, EnvBuilder, SelectionError
-from clenv.building import archive
-from clenv.runtime import resources
+from clenv.devices.inventory import Inventory
+from clenv.reproduce import archive
+from clenv.runtime import device_choice
+from tests.cuda_code import built
 from tests.reproducing.lab import RESULT, clenv, drift, edit, machine, make_lab, results
 from tests.support import ROOT, need, python
 
@@ -166,22 +168,29 @@ def no_compiler(monkeypatch):
     """Take the compiler away from every device, and the cache too."""
 
     def take_away(api):
-        real = resources.survey
+        real = device_choice.survey
 
         def survey(config):
             found = real(config)
             platforms = []
             for platform in found.platforms:
-                bare = tuple(d._changed(compiler_available=False) for d in platform.facts.devices)
-                platforms.append(platform._replace(facts=platform.facts._replace(devices=bare)))
-            inventory = found.inventory._replace(platforms=tuple(p.facts for p in platforms))
+                bare = tuple(
+                    d.model_copy(update={"compiler_available": False})
+                    for d in platform.facts.devices
+                )
+                platforms.append(
+                    platform._replace(facts=platform.facts.model_copy(update={"devices": bare}))
+                )
+            inventory = Inventory(platforms=tuple(p.facts for p in platforms))
             return found._replace(inventory=inventory, platforms=tuple(platforms))
 
         def missing(*arguments, **named):
             raise BuildError("no compiler")
 
-        monkeypatch.setattr(resources, "survey", survey)
-        compiler = "cuda.nvrtc.run" if api == "cuda" else "opencl.compiler.Compiler._build"
+        monkeypatch.setattr(device_choice, "survey", survey)
+        compiler = (
+            "cuda.compile.nvrtc.run" if api == "cuda" else "opencl.compile.variants.Variants._build"
+        )
         monkeypatch.setattr(f"clenv.backends.{compiler}", missing)
         monkeypatch.setenv("CLENV_CACHE_SIZE", "0")
 
@@ -221,7 +230,7 @@ def test_binaries_that_do_not_suit_are_never_passed_over_silently(
 
 def test_cuda_binaries_are_packed_for_a_machine_that_is_not_here(tmp_path, monkeypatch):
     need("nvrtc")
-    from clenv.backends.cuda import images, nvrtc
+    from clenv.backends.cuda.compile import nvrtc
 
     config, bundle = make_lab(tmp_path), tmp_path / "env.clenv"
     said = clenv(
@@ -231,7 +240,7 @@ def test_cuda_binaries_are_packed_for_a_machine_that_is_not_here(tmp_path, monke
     clenv("pack", config, "--binaries", "--inventory", machine(tmp_path / "m.json", "cuda"))
     monkeypatch.setattr(nvrtc, "toolchain", None)
     recipe = EnvBuilder.from_file(bundle)._recipe
-    image = images.build_image(recipe.snapshots[0]["cuda"], (8, 0), "A100", recipe.packed.binaries)
+    image = built(recipe.snapshots[0]["cuda"], (8, 0), recipe.packed.binaries).code
     assert (list(image.kernels), image.data[:4]) == (["fill"], b"\x7fELF")
     node = machine(tmp_path / "m.json", "cuda", compiler_available=False)
     assert drift(bundle, "--inventory", node) == {}

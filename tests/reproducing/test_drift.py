@@ -9,7 +9,7 @@ import pytest
 
 import clenv as library
 from clenv import ConfigError, EnvBuilder, LockError
-from clenv.backends.ambient import AMBIENT
+from clenv.apis import APIS, traits
 from tests.reproducing.lab import RESULT, clenv, drift, edit, machine, make_lab, results
 from tests.support import need, python, run, targets
 
@@ -178,7 +178,7 @@ def test_another_cuda_compiler_is_drift(tmp_path):
     assert (key.endswith(".compiler"), was[:7], now[:7]) == (True, "NVRTC 9", "NVRTC 1")
 
 
-@pytest.mark.parametrize("name", [name for names in AMBIENT.values() for name in names])
+@pytest.mark.parametrize("name", [name for api in APIS for name in traits(api).build_variables])
 def test_a_variable_that_a_driver_builds_with_is_drift_at_every_level(sources, monkeypatch, name):
     monkeypatch.setenv(name, "-DGAIN=9")
     assert drift(sources) == {f"variables.{name}": (None, "-DGAIN=9")}
@@ -215,7 +215,7 @@ def test_a_worker_with_no_shared_disk_checks_the_lock(locked, target, tmp_path):
         os.environ[sys.argv[3]] = "1"
         attempt(sys.argv[1])
     """
-    variable = AMBIENT[target.api][0]
+    variable = traits(target.api).build_variables[0]
     printed = python(code, good, bad, variable).split()
     assert printed == ["fill", "devices.worker.driver", f"variables.{variable}"]
 
@@ -258,8 +258,8 @@ def test_locks_cost_nothing_until_used_and_sources_need_no_driver(sources):
         def loaded(*names):
             print([name for name in names if name in set(sys.modules) - before - theirs])
         clenv.load(sys.argv[1], lazy=True)
-        loaded("clenv.planning.records", "clenv.building.archive", "clenv.runtime.provenance")
+        loaded("clenv.reproduce.formats", "clenv.reproduce.archive", "clenv.reproduce.provenance")
         clenv.load(sys.argv[1], lazy=True, locked=True)
-        loaded("numpy", "pyopencl", "cuda.bindings", "rich", "typer", "clenv.building.archive")
+        loaded("pyopencl", "cuda.bindings", "rich", "typer", "clenv.reproduce.archive")
     """
     assert python(code, sources).split() == ["[]", "[]"]

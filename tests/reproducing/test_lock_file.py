@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from clenv.building.tokens import code_digest, sees_layout
+from clenv.sources.tokens import code_digest, sees_layout
 from tests.reproducing.lab import clenv, drift, edit, machine, make_lab
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clenv.runtime import resources as resources_module
+from clenv.runtime import state
 from clenv.runtime.resources import Resources
 from tests.support import portable
 
@@ -62,7 +62,7 @@ def watch_opening():
             _opened.append(self)
 
     _opened.clear()
-    resources_module.Resources = Watched
+    state.Resources = Watched
 
 
 def opened():

@@ -5,28 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from clenv.backends.cuda.control import Context
 from clenv.backends.cuda.driver import check, cu, current
-from clenv.backends.cuda.natives import Device
-from clenv.backends.cuda.probing import describe_platform
+from clenv.backends.cuda.natives.context import CudaContext
+from clenv.backends.cuda.natives.device import Device
+from clenv.backends.cuda.probe import describe_platform, probe
 from clenv.backends.protocol import Adopted
+from clenv.config.indices import index_of
 from clenv.errors import ConfigError
 
 # Nothing is mapped this low, so such a number is a device's ordinal or a slip, and not a handle.
 _LOWEST_ADDRESS = 1 << 16
 
 
-def adopt(context: Any, queues: Sequence[Any]) -> Adopted:
-    """Describe a context and its streams."""
+def adopt(context: Any, queues: Sequence[Any]) -> Adopted | None:
+    """Describe a context and its streams, if it is a CUDA context."""
     given = (
         context
-        if isinstance(context, int | Context | cu.CUcontext)
+        if isinstance(context, int | CudaContext | cu.CUcontext)
         else getattr(context, "handle", 0)
     )
     if (handle := int(given)) < _LOWEST_ADDRESS:
-        raise ConfigError(
-            f"adopt() needs a pyopencl.Context, a CUcontext or its address, not {context!r}."
-        )
+        return None
     streams = tuple(_stream(queue, position) for position, queue in enumerate(queues))
     with current(handle):
         device = Device(check(cu.cuCtxGetDevice(), "read the adopted context's device"))
@@ -38,6 +37,17 @@ def adopt(context: Any, queues: Sequence[Any]) -> Adopted:
                 )
     platform = describe_platform([device], [])
     return Adopted(platform, cu.CUcontext(handle), streams, (0,) * len(streams), (context, *queues))
+
+
+def selector_of(devices: Sequence[Any]) -> dict[str, Any] | None:
+    """Return the selector that finds a native device, or the one with this ordinal."""
+    if not hasattr(devices[0], "__int__") and not isinstance(devices[0], str):
+        return None
+    if len(devices) > 1:
+        raise ConfigError("a CUDA context has one device. Give each its own id.")
+    found = [facts for platform in probe().platforms for facts in platform.facts.devices]
+    key = devices[0] if isinstance(devices[0], str) else int(devices[0])
+    return {"uuid": found[index_of(key, [facts.name for facts in found], "CUDA device")].uuid}
 
 
 def _stream(queue: Any, position: int) -> Any:

@@ -3,66 +3,76 @@
 from __future__ import annotations
 
 import math
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clenv.backends.arguments import owner_of
-from clenv.backends.cuda import graph
-from clenv.backends.cuda.arguments import Arguments
-from clenv.backends.cuda.array import Array, Pinned
-from clenv.backends.cuda.control import Context, context_flags
-from clenv.backends.cuda.draining import wait_for_calls_in_flight
-from clenv.backends.cuda.driver import Owned, borrowed, check, cu, current, primary_context
-from clenv.backends.cuda.images import build_image, is_ready
-from clenv.backends.cuda.kernel import CudaKernel, CudaStep
-from clenv.backends.cuda.module import CudaProgram
-from clenv.backends.cuda.natives import Device, Stream
-from clenv.backends.cuda.nvrtc import BINDINGS_MAJOR
-from clenv.backends.cuda.ordering import order
-from clenv.backends.cuda.shortcut import kernel_class
-from clenv.backends.lifetime import Lifetime
+from clenv.backends.cuda.compile.compiler import CudaCompiler
+from clenv.backends.cuda.compile.nvrtc import BINDINGS_MAJOR
+from clenv.backends.cuda.driver import (
+    LEGACY_STREAM,
+    Lane,
+    Owned,
+    borrowed,
+    check,
+    cu,
+    current,
+    order,
+    primary_context,
+)
+from clenv.backends.cuda.kernel import graph
+from clenv.backends.cuda.kernel.arguments import Arguments
+from clenv.backends.cuda.kernel.launcher import CudaLauncher, CudaStep
+from clenv.backends.cuda.kernel.shortcut import kernel_class
+from clenv.backends.cuda.memory.array import CudaArray, Pinned
+from clenv.backends.cuda.natives.context import CudaContext, apply_settings, context_flags
+from clenv.backends.cuda.natives.device import Device
+from clenv.backends.cuda.natives.stream import CudaStream, OpenStream
+from clenv.backends.cuda.program import CudaProgram
 from clenv.backends.protocol import ContextRequest
-from clenv.backends.steps import Site, Timer
-from clenv.building.snapshot import Snapshot
+from clenv.cache.builds import Built
 from clenv.config.layout import QueueEntry
+from clenv.config.models.cuda import CudaQueue
+from clenv.devices.inventory import PlatformFacts
 from clenv.errors import ConfigError, DriverError
-from clenv.planning.inventory import PlainPlatform
+from clenv.launch.arguments import owner_of
+from clenv.launch.kernel import Kernel
+from clenv.launch.lifetime import Lifetime
+from clenv.launch.steps import Site, Timer
+from clenv.sources.snapshot import Snapshot
 
 
-class CudaContext:
+class OpenContext:
     """Makes its context current only for the length of a call."""
 
     def __init__(self, request: ContextRequest) -> None:
         self.devices: tuple[Device, ...] = tuple(request.devices)
-        self._platform: PlainPlatform = request.platform
+        self.platform: PlatformFacts = request.platform
         self.lifetime = Lifetime()
-        self.queues: list[Stream] = []
+        self._streams: list[OpenStream] = []
         self._facts = request.facts[0]
-        self._prebuilt = request.prebuilt
         self._made: list[weakref.ref[Owned]] = []
         reference, self._neighbours, set_flags = _open(request)
         self._held = [reference]
-        self.native = Context(reference.raw, self.lifetime, self.close)
+        self.native = CudaContext(reference.raw, self.lifetime, self.close)
         adopted = request.adopted.queues if request.adopted else ()
         try:
-            self.native._apply(request.entry.cuda, set_flags)
+            apply_settings(self.native, request.entry.keys.cuda, set_flags)
             for index, queue in enumerate(request.entry.queues):
-                self.queues.append(self._stream(queue, adopted[index] if adopted else None))
-            self._arguments = [Arguments(queue, int(self.devices[0])) for queue in self.queues]
+                self._streams.append(self._stream(queue, adopted[index] if adopted else None))
+            self._arguments = [Arguments(queue, int(self.devices[0])) for queue in self._streams]
         except BaseException:
             self.close()
             raise
 
-    @cached_property
-    def platform(self) -> Any:
-        return self._platform.record()
+    @property
+    def queues(self) -> list[CudaStream]:
+        return [stream.native for stream in self._streams]
 
     @property
     def _reference(self) -> Owned:
@@ -76,44 +86,42 @@ class CudaContext:
         self._made.append(weakref.ref(owned, partial(_forget, self._made)))
         return owned
 
-    def _stream(self, queue: QueueEntry, adopted: Any) -> Stream:
+    def _stream(self, queue: QueueEntry, adopted: Any) -> OpenStream:
         lowest, highest = self.native.stream_priority_range
-        asked = {"high": highest, "normal": 0, "low": lowest}.get(
-            str(queue.priority), queue.priority or 0
-        )
+        keys = queue.keys.cuda if queue.keys else CudaQueue.model_construct()
+        asked = {"high": highest, "normal": 0, "low": lowest}.get(str(keys.priority), keys.priority)
         priority = max(highest, min(int(asked), lowest))
         if adopted is None:
             with current(self.native.raw):
-                made = cu.cuStreamCreateWithPriority(int(bool(queue.non_blocking)), priority)
+                made = cu.cuStreamCreateWithPriority(int(keys.non_blocking), priority)
             owned = self._own(check(made, f"make queue {queue.name!r}"), cu.cuStreamDestroy)
         else:
             owned = borrowed(adopted)
-        stream = Stream(owned, self.lifetime, int(self.native), self._neighbours)
-        wanted = {"priority": priority, "non_blocking": queue.non_blocking}
+        stream = CudaStream(owned, self.lifetime, int(self.native))
+        wanted = {"priority": priority, "non_blocking": keys.non_blocking}
         for key in wanted if adopted is not None else ():
-            if getattr(queue, key) is not None and getattr(stream, key) != wanted[key]:
+            if key in keys.model_fields_set and getattr(stream, key) != wanted[key]:
                 raise ConfigError(
                     f"queue {queue.name!r} sets {key}, and the adopted stream differs. "
                     "Remove the key, or adopt another stream."
                 )
-        return stream
+        lane = Lane(int(self.native), int(owned.raw) or LEGACY_STREAM)
+        return OpenStream(stream, lane, self.lifetime, self._neighbours)
 
-    def gains_from_thread(self, snapshot: Snapshot) -> bool:
-        return not is_ready(snapshot, self._facts.compute_capability or (0, 0), self._prebuilt)
+    def compiler(self, snapshot: Snapshot) -> CudaCompiler:
+        return CudaCompiler(snapshot, self._facts.compute_capability or (0, 0), self._facts.name)
 
-    def build(self, snapshot: Snapshot) -> CudaProgram:
-        started = time.perf_counter()
-        capability = self._facts.compute_capability or (0, 0)
-        image = build_image(snapshot, capability, self._facts.name, self._prebuilt)
-        return CudaProgram(snapshot, image, self.native, self._own, started)
+    def load(self, snapshot: Snapshot, built: Built) -> CudaProgram:
+        return CudaProgram(snapshot, built, self.native, self.lifetime, self._own)
 
-    def kernel(self, program: CudaProgram, name: str, site: Site) -> CudaKernel:
-        make = kernel_class(program.kernels[name].signature)
-        return make(program, name, site, self.queues[site.queue], int(self.devices[0]), self._facts)
+    def kernel(self, program: CudaProgram, site: Site) -> Kernel:
+        stream, device = self._streams[site.queue], int(self.devices[0])
+        launcher = self.lifetime.call(CudaLauncher, program, site, stream, device, self._facts)
+        return kernel_class(launcher.signature)(launcher)
 
-    def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        streams = [*self.queues[queue:], *self.queues[:queue]]
-        return Array(shape, dtype, self._reference, int(self.devices[0]), streams)
+    def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> CudaArray:
+        streams = [*self._streams[queue:], *self._streams[:queue]]
+        return CudaArray(shape, dtype, self._reference, int(self.devices[0]), streams)
 
     def pinned(self, queue: int, size: int) -> NDArray[np.uint8]:
         return np.asarray(Pinned(size, self._reference))
@@ -123,6 +131,9 @@ class CudaContext:
         return view.shape, view.dtype
 
     def copy(self, queue: int, target: Any, source: Any) -> None:
+        self.lifetime.call(self._copy, queue, target, source)
+
+    def _copy(self, queue: int, target: Any, source: Any) -> None:
         arguments = self._arguments[queue]
         ends = [
             end if isinstance(end, np.ndarray) else arguments.view(end) for end in (target, source)
@@ -131,35 +142,44 @@ class CudaContext:
         size = math.prod(ends[0].shape) * ends[0].dtype.itemsize
         views = [end for end in ends if not isinstance(end, np.ndarray)]
         with arguments.in_order_with(views), current(self.native.raw):
-            check(cu.cuMemcpyAsync(to, start, size, self.queues[queue].raw), f"copy {size} bytes")
+            check(
+                cu.cuMemcpyAsync(to, start, size, self._streams[queue].lane.stream),
+                f"copy {size} bytes",
+            )
         if any(
             isinstance(end, np.ndarray) and not isinstance(owner_of(end), Pinned) for end in ends
         ):
             self.finish(queue)
 
     def wait(self, queue: int, other: int) -> None:
-        order(self.queues[other]._lane, self.queues[queue]._lane)
+        self.lifetime.call(order, self._streams[other].lane, self._streams[queue].lane)
 
     def finish(self, queue: int) -> None:
-        self.queues[queue].synchronize()
+        self._streams[queue].native.synchronize()
 
     def replay(self, queue: int, steps: Sequence[CudaStep]) -> Callable[[], None]:
-        return graph.replay(steps, self.queues[queue], self._arguments[queue], self._own)
+        stream, arguments = self._streams[queue], self._arguments[queue]
+        return self.lifetime.call(graph.replay, steps, stream, arguments, self._own)
 
     def timer(self) -> Timer:
-        from clenv.backends.cuda.timing import CudaTimer
+        from clenv.backends.cuda.kernel.timer import CudaTimer
 
         return CudaTimer(self._reference)
+
+    def limits(self) -> dict[str, int]:
+        limits = self.native.limits.items()
+        return {name: int(limit.granted) for name, limit in limits if limit.granted is not None}
 
     def close(self, *reason: str) -> None:
         if self.lifetime.ended:
             return
         self.lifetime.close(*reason)
-        wait_for_calls_in_flight()
+        if not self.lifetime.wait_for_calls():
+            return  # each object still goes with its last reference
         # Statuses are ignored: a fault must not hide the error that led here.
         with suppress(DriverError), current(self._held[0].raw):
-            for queue in self.queues:
-                cu.cuStreamSynchronize(queue._lane.stream)
+            for queue in self._streams:
+                cu.cuStreamSynchronize(queue.lane.stream)
         for reference in reversed(list(self._made)):
             if owned := reference():
                 owned.release()
@@ -176,22 +196,22 @@ def _forget(made: list[Any], reference: Any) -> None:
 def _open(request: ContextRequest) -> tuple[Owned, int, Callable[[int], Any]]:
     """Return the context, the one that other libraries' arrays are in, and its flags' setter."""
     (device,), entry = request.devices, request.entry
-    if not entry.cuda.primary and (request.adopted or device._green_context):
+    if not entry.keys.cuda.primary and (request.adopted or device.green_context):
         kind = (
             "adopted" if request.adopted else "on a partition, which rests on the primary context"
         )
         raise ConfigError(f"context {entry.name!r} is {kind}. Remove its `primary: false`.")
     if request.adopted:
         return borrowed(request.adopted.context), int(request.adopted.context), cu.cuCtxSetFlags
-    if not entry.cuda.primary:
+    if not entry.keys.cuda.primary:
         parameters = (None,) if BINDINGS_MAJOR > 12 else ()
-        made = cu.cuCtxCreate(*parameters, context_flags(entry.cuda), device.raw)
+        made = cu.cuCtxCreate(*parameters, context_flags(entry.keys.cuda), device.raw)
         raw = check(made, f"make context {entry.name!r} on {request.facts[0].name}")
         cu.cuCtxPopCurrent()
         return Owned(raw, cu.cuCtxDestroy), int(raw), cu.cuCtxSetFlags
     primary = primary_context(device.raw)
     set_flags = partial(cu.cuDevicePrimaryCtxSetFlags, device.raw)
-    if (green := device._green_context) is None:
+    if (green := device.green_context) is None:
         return primary, int(primary.raw), set_flags
     raw = check(cu.cuCtxFromGreenCtx(green.raw), f"open context {entry.name!r}")
     return Owned(raw, lambda _: green), int(primary.raw), set_flags

@@ -1,20 +1,32 @@
-"""The driver API: its one status checker, and ownership of what it makes."""
+"""The driver API: its one status checker, ownership of what it makes, and order between streams."""
 
 from __future__ import annotations
 
 import ctypes
+import importlib
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from cuda.bindings import driver
-
-from clenv.backends.lifetime import forked_after_use
 from clenv.errors import DriverError
+from clenv.launch.lifetime import Lifetime, forked_after_use
 
-cu: Any = driver
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+
+
+class _Bindings:
+    """cuda.bindings.driver, imported on first use so that our types can be named without it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        setattr(self, name, getattr(importlib.import_module("cuda.bindings.driver"), name))
+        return getattr(self, name)
+
+
+cu: Any = _Bindings()
 
 _FAULTS = {
     "ILLEGAL_ADDRESS",
@@ -105,3 +117,45 @@ def primary_context(device: Any) -> Owned:
     """Take a reference to a device's primary context."""
     raw = check(cu.cuDevicePrimaryCtxRetain(device), f"open the context of GPU {int(device)}")
     return Owned(raw, lambda _: cu.cuDevicePrimaryCtxRelease(device))
+
+
+class Lane(NamedTuple):
+    """A stream's handle, with its context's: the default streams mean nothing without one."""
+
+    context: int
+    stream: int
+
+
+def order(first: Lane, then: Lane) -> None:
+    """Hold later work on `then` until what is now on `first` is done."""
+    if first == then:
+        return
+    action = "make one stream wait for another"
+    with current(first.context):
+        event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), action)
+        try:
+            check(cu.cuEventRecord(event, first.stream), action)
+            with current(then.context):
+                check(cu.cuStreamWaitEvent(then.stream, event, 0), action)
+        finally:
+            cu.cuEventDestroy(event)
+
+
+class Native:
+    """`raw` is the cuda.bindings object, and `int()` gives the driver's handle."""
+
+    def __init__(self, owned: Owned, lifetime: Lifetime) -> None:
+        self._owned = owned
+        self._lifetime = lifetime
+
+    @property
+    def raw(self) -> Any:
+        self._lifetime.check()
+        return self._owned.raw
+
+    def __int__(self) -> int:
+        return int(self.raw)
+
+    def __repr__(self) -> str:
+        state = "closed" if self._lifetime.ended else hex(int(self))
+        return f"<CUDA {type(self).__name__.removeprefix('Cuda').lower()} {state}>"

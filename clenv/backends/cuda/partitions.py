@@ -6,20 +6,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from clenv.backends.cuda.driver import Owned, check, cu, primary_context
-from clenv.backends.cuda.natives import Device
-from clenv.config.layout import Part
+from clenv.backends.cuda.natives.device import Device
+from clenv.config.models.selectors import Partition
+from clenv.devices.facts import DeviceFacts
 from clenv.errors import SelectionError
-from clenv.planning.facts import Facts
 
 _SM = cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
 
 
-def split(device: Device, facts: Facts, parts: Mapping[str, Part]) -> list[tuple[Any, Facts]]:
+def split(
+    device: Device, facts: DeviceFacts, parts: Mapping[str, Partition]
+) -> list[tuple[Any, DeviceFacts]]:
     """Take each part out of what the earlier ones left."""
     action = f"partition {facts.name}"
     left = check(cu.cuDeviceGetDevResource(device.raw, _SM), action)
     source = primary_context(device.raw)
-    made: list[tuple[Any, Facts]] = []
+    made: list[tuple[Any, DeviceFacts]] = []
     for name, part in parts.items():
         room = left.sm.smCount
         if made and room:
@@ -38,7 +40,7 @@ def split(device: Device, facts: Facts, parts: Mapping[str, Part]) -> list[tuple
             "partition_type": ("equally" if part.equally else "by_counts",),
         }
         green = _green_context(device, groups[0], source)
-        made.append((Device(device.raw, green), facts._changed(**changes)))
+        made.append((Device(device.raw, green), facts.model_copy(update=changes)))
     return made
 
 

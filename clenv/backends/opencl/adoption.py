@@ -7,14 +7,14 @@ from typing import Any
 
 import pyopencl as cl
 
-from clenv.backends.opencl.probing import describe_platform
+from clenv.backends.opencl.probe import describe_platform
 from clenv.backends.protocol import Adopted
 from clenv.errors import ConfigError
 
 
-def adopt(context: Any, queues: Sequence[Any]) -> Adopted:
+def adopt(context: Any, queues: Sequence[Any]) -> Adopted | None:
     """Describe a context and its queues. A list of devices stands for a new context over them."""
-    if isinstance(context, list) and all(isinstance(device, cl.Device) for device in context):
+    if isinstance(context, list) and context and all(isinstance(d, cl.Device) for d in context):
         if len({device.platform for device in context}) > 1:
             raise ConfigError("a context is on one platform, and these devices are on several.")
         devices, context = context, cl.Context(context)
@@ -22,7 +22,7 @@ def adopt(context: Any, queues: Sequence[Any]) -> Adopted:
         # On PoCL a context over sub-devices names their parent, where its queues name them.
         devices = [] if queues else list(context.devices)
     else:
-        raise ConfigError(f"adopt() needs a pyopencl.Context or a CUDA context, not {context!r}.")
+        return None
     for position, queue in enumerate(queues):
         if not isinstance(queue, cl.CommandQueue) or queue.context != context:
             raise ConfigError(

@@ -17,32 +17,35 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from clenv.backends.arguments import not_a_device_array, not_contiguous, owner_of
-from clenv.backends.lifetime import Lifetime
-from clenv.backends.opencl.arguments import check_context
+from clenv.backends.opencl.compile.compiler import OpenCLCompiler, OpenCLProgram
 from clenv.backends.opencl.driver import FREE_MEMORY, driver
-from clenv.backends.opencl.kernel import OpenCLKernel, OpenCLStep
-from clenv.backends.opencl.program import OpenCLProgram
-from clenv.backends.opencl.shortcut import kernel_class
+from clenv.backends.opencl.kernel.arguments import check_context
+from clenv.backends.opencl.kernel.launcher import OpenCLLauncher, OpenCLStep
+from clenv.backends.opencl.kernel.shortcut import kernel_class
+from clenv.backends.opencl.quirks import INSTALL_LD, quirks_of
+from clenv.backends.opencl.traits import TRAITS
 from clenv.backends.protocol import ContextRequest
-from clenv.backends.steps import Site, Timer
-from clenv.building.snapshot import Snapshot
+from clenv.cache.builds import Built
 from clenv.config.layout import QueueEntry
+from clenv.devices.facts import DeviceFacts
 from clenv.errors import ConfigError, DriverError
-from clenv.planning.facts import Facts
+from clenv.launch.arguments import not_a_device_array, not_contiguous, owner_of
+from clenv.launch.kernel import Kernel
+from clenv.launch.lifetime import Lifetime
+from clenv.launch.steps import Site, Timer
+from clenv.sources.snapshot import Snapshot
 
 _OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
-class OpenCLContext:
+class OpenContext:
     """pyopencl releases an object with its last reference, so closing is letting go."""
 
     def __init__(self, request: ContextRequest) -> None:
         self._entry = request.entry
         self._facts = request.facts
-        self._prebuilt = request.prebuilt
         self._lock = threading.Lock()
-        self._in_flight: deque[cl.Event] = deque()
+        self.in_flight: deque[cl.Event] = deque()
         self.lifetime = Lifetime()
         self.platform = request.platform
         # Not context.devices: on PoCL that gives the parent of a sub-device.
@@ -80,10 +83,8 @@ class OpenCLContext:
     def _queue_properties(self, queue: QueueEntry) -> Any:
         facts = self._facts[queue.device]
         bits = 0
-        for key, wanted, name in (
-            ("profiling", queue.profiling, "profiling_enable"),
-            ("out_of_order", queue.out_of_order, "out_of_order_exec_mode_enable"),
-        ):
+        for key, name in TRAITS.queue_properties.items():
+            wanted = queue.keys is not None and queue.keys.asks_for("opencl", key)
             if wanted and name not in (facts.queue_properties or ()):
                 raise DriverError(
                     f"queue {queue.name!r} asks for {key}, which {facts.name} does not offer. "
@@ -92,21 +93,22 @@ class OpenCLContext:
             bits |= getattr(cl.command_queue_properties, name.upper()) if wanted else 0
         return bits
 
-    def gains_from_thread(self, snapshot: Snapshot) -> bool:
-        return False  # measured on PoCL and NVIDIA
+    def compiler(self, snapshot: Snapshot) -> OpenCLCompiler:
+        return OpenCLCompiler(self.native, self.devices, self._facts, snapshot)
 
-    def build(self, snapshot: Snapshot) -> OpenCLProgram:
-        return OpenCLProgram(self.native, self.devices, self._facts, snapshot, self._prebuilt)
+    def load(self, snapshot: Snapshot, built: Built) -> OpenCLProgram:
+        program: OpenCLProgram = built.code  # the driver loads what it builds
+        return program
 
-    def kernel(self, program: OpenCLProgram, name: str, site: Site) -> OpenCLKernel:
+    def kernel(self, program: OpenCLProgram, site: Site) -> Kernel:
         index = self._entry.queues[site.queue].device
         queue, device = self.queues[site.queue], self.devices[index]
-        with self._lock, driver(f"make kernel {name!r}"):
-            signature = program.signatures[index].of(name)
-            make = kernel_class(signature)
-            return make(program.native, name, signature, site, queue, device, self.lifetime)
+        with self._lock, driver(f"make kernel {site.kernel!r}"):
+            signature = program.signatures[index].of(site.kernel)
+            launcher = OpenCLLauncher(program.native, signature, site, queue, device, self.lifetime)
+        return kernel_class(signature)(launcher)
 
-    def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         action = f"allocate {dtype} of shape {shape}"
         size = math.prod(shape) * dtype.itemsize
         self._check_size(queue, size, action)
@@ -114,9 +116,8 @@ class OpenCLContext:
             return Array(self.queues[queue], shape, dtype, data=self._reserved(queue, size))
 
     def _reserved(self, queue: int, size: int) -> cl.Buffer | None:
-        # PoCL 3 allocates on first use, and crashes the process if there is no memory then.
         facts = self._facts[self._entry.queues[queue].device]
-        if size and facts.type == "cpu" and facts.platform == "Portable Computing Language":
+        if size and quirks_of(facts).allocates_late:
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
             return cl.Buffer(self.native, flags, size)
         return None
@@ -181,9 +182,9 @@ class OpenCLContext:
         # pyopencl waits for a copy when its event is dropped.
         with self._lock:
             _copying.add(self)
-            self._in_flight.append(event)
-            while self._in_flight and self._in_flight[0].command_execution_status <= 0:
-                self._in_flight.popleft()
+            self.in_flight.append(event)
+            while self.in_flight and self.in_flight[0].command_execution_status <= 0:
+                self.in_flight.popleft()
 
     def wait(self, queue: int, other: int) -> None:
         with driver("make one queue wait for another"):
@@ -204,8 +205,8 @@ class OpenCLContext:
                 calls.append((self.wait, (following, last)))
 
         for step in (step for step in steps if 0 not in step.geometry[0]):
-            move_to(step.kernel._site.queue)
-            last = step.kernel._site.queue
+            move_to(step.site.queue)
+            last = step.site.queue
             launch = (self.queues[last], step.frozen(), *step.geometry, step.wait_for or None)
             calls.append((cl.enqueue_nd_range_kernel, launch))
         move_to(queue)
@@ -224,11 +225,14 @@ class OpenCLContext:
         return run
 
     def timer(self) -> Timer:
-        from clenv.backends.opencl.timing import OpenCLTimer
+        from clenv.backends.opencl.kernel.timer import OpenCLTimer
 
         return OpenCLTimer(
             self.queues, [self.devices[queue.device] for queue in self._entry.queues]
         )
+
+    def limits(self) -> None:
+        return None
 
     def close(self) -> None:
         self.lifetime.close()  # first, or another thread could keep the queues busy for ever
@@ -236,25 +240,22 @@ class OpenCLContext:
         for queue in queues:
             with suppress(cl.Error):
                 queue.finish()
-        self._in_flight.clear()
+        self.in_flight.clear()
 
 
 def _abandon_copies() -> None:
     """In a forked child no copy ever ends, so its event must never be dropped."""
     for context in _copying:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(context._in_flight))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(context.in_flight))
 
 
-_copying: weakref.WeakSet[OpenCLContext] = weakref.WeakSet()
+_copying: weakref.WeakSet[OpenContext] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_copies)
 
 
-def _check_linker(facts: Facts) -> None:
-    # The PoCL in pyopencl's wheel (3.0-rc2) runs `ld` at a kernel's first launch, not its build.
-    is_wheel = facts.platform == "Portable Computing Language" and facts.driver_version == "3.0-rc2"
-    if is_wheel and shutil.which("ld") is None:
+def _check_linker(facts: DeviceFacts) -> None:
+    if quirks_of(facts).needs_ld and shutil.which("ld") is None:
         raise DriverError(
-            f"{facts.name} (PoCL) needs the linker `ld`, which is not on the PATH. "
-            "Install binutils, as with `apt install binutils` or `dnf install binutils`."
+            f"{facts.name} (PoCL) needs the linker `ld`, which is not on the PATH. {INSTALL_LD}"
         )

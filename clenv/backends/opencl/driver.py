@@ -1,13 +1,99 @@
-"""pyopencl's errors as ours."""
+"""The driver's errors as ours, and the calls of its C API that pyopencl lacks or adds to.
+
+pyopencl refuses several device queries that drivers answer. Its `Program.build` adds the options in
+PYOPENCL_BUILD_OPTIONS and a header folder that breaks PoCL when its path has a space, warns about
+any log, and on some drivers fetches binaries to cache them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import ctypes
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from functools import cache
+from typing import Any
 
 import pyopencl as cl
 
 from clenv.errors import DriverError
+
+
+class CallFailed(Exception):
+    """The driver returned an error."""
+
+
+@cache
+def _function(name: str, result: Any = c_int) -> Any:
+    # Symbols looked up through pyopencl's extension come from the loader that it is linked to.
+    library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else inspect.getfile(cl.Device))
+    function = library[name]
+    function.restype = result
+    return function
+
+
+def device_info(device: cl.Device, code: int) -> bytes | None:
+    """Return the answer to a query, or None if the driver refuses it."""
+    ask, size = _function("clGetDeviceInfo"), c_size_t()
+    if ask(_handle(device), c_uint(code), c_size_t(0), None, byref(size)):
+        return None
+    data = ctypes.create_string_buffer(size.value)
+    return None if size.value and ask(_handle(device), c_uint(code), size, data, None) else data.raw
+
+
+def from_source(context: cl.Context, text: bytes) -> cl.Program:
+    """Make a program that is yet to be built."""
+    source, length = byref(c_char_p(text)), byref(c_size_t(len(text)))
+    return _create("clCreateProgramWithSource", _handle(context), 1, source, length)
+
+
+def build(program: cl.Program, devices: Sequence[cl.Device], options: str) -> None:
+    """Compile and link a program, with these options and no others."""
+    _call("clBuildProgram", _handle(program), *_listed(devices), options.encode(), None, None)
+
+
+def compile_unit(program: cl.Program, devices: Sequence[cl.Device], options: str) -> None:
+    """Compile a program for `link`."""
+    no_headers = (0, None, None)
+    given = (_handle(program), *_listed(devices), options.encode(), *no_headers)
+    _call("clCompileProgram", *given, None, None)
+
+
+def link(
+    context: cl.Context, devices: Sequence[cl.Device], options: str, units: Sequence[cl.Program]
+) -> cl.Program:
+    """Make one program of compiled ones."""
+    given = (_handle(context), *_listed(devices), options.encode(), *_listed(units))
+    return _create("clLinkProgram", *given, None, None)
+
+
+def _handle(native: Any) -> c_void_p:
+    return c_void_p(native.int_ptr)
+
+
+def _listed(natives: Sequence[Any]) -> tuple[int, Any]:
+    return len(natives), (c_void_p * len(natives))(*map(_handle, natives))
+
+
+def _call(name: str, *arguments: object) -> None:
+    _check(name, _function(name)(*arguments))
+
+
+def _create(name: str, *arguments: object) -> cl.Program:
+    status = c_int()
+    made = _function(name, c_void_p)(*arguments, byref(status))
+    _check(name, status.value)
+    program: cl.Program = cl.Program.from_int_ptr(made, retain=False)
+    return program
+
+
+def _check(name: str, status: int) -> None:
+    if status:
+        codes: Any = cl.status_code
+        raise CallFailed(f"{name} failed: {codes.to_string(status, '%d')}")
+
 
 FREE_MEMORY = "Free device memory, or use smaller arrays."
 _NO_ROOM = (cl.status_code.INVALID_BUFFER_SIZE, cl.status_code.OUT_OF_HOST_MEMORY)
@@ -18,6 +104,8 @@ def driver(action: str) -> Iterator[None]:
     """Raise DriverError for a call that fails while doing `action`."""
     try:
         yield
+    except CallFailed as error:
+        raise DriverError(f"OpenCL could not {action} ({error}). Check the driver.") from None
     except cl.Error as error:
         full = isinstance(error, cl.MemoryError) or error.code in _NO_ROOM
         advice = FREE_MEMORY if full else "Check the driver, and the kernels that ran before."

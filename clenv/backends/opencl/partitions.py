@@ -7,17 +7,19 @@ from typing import Any
 
 import pyopencl as cl
 
-from clenv.backends.opencl.queries import device_facts
-from clenv.config.layout import Part
+from clenv.backends.opencl.facts import device_facts
+from clenv.config.models.selectors import Partition
+from clenv.devices.facts import DeviceFacts
 from clenv.errors import SelectionError
-from clenv.planning.facts import Facts
 
 # PoCL frees a sub-device while its queues and programs still point at it. So parts are made once
 # for a process, and kept.
 _made: dict[tuple[int, tuple[int, ...]], list[cl.Device]] = {}
 
 
-def split(device: cl.Device, facts: Facts, parts: Mapping[str, Part]) -> list[tuple[Any, Facts]]:
+def split(
+    device: cl.Device, facts: DeviceFacts, parts: Mapping[str, Partition]
+) -> list[tuple[Any, DeviceFacts]]:
     """Make all the parts in one call, since only then are they disjoint."""
     names = ", ".join(map(repr, parts))
     properties = _properties(facts, list(parts.values()))
@@ -41,7 +43,7 @@ def split(device: cl.Device, facts: Facts, parts: Mapping[str, Part]) -> list[tu
     return [(part, device_facts(part, facts.platform or "")) for part in made[: len(parts)]]
 
 
-def _properties(facts: Facts, parts: list[Part]) -> list[Any] | None:
+def _properties(facts: DeviceFacts, parts: list[Partition]) -> list[Any] | None:
     scheme, first = cl.device_partition_property, parts[0]
     if any(part.affinity for part in parts):
         if not first.affinity or len(set(parts)) > 1:

@@ -7,11 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from clenv.building import cache
-from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
+from clenv.apis import traits
+from clenv.cache import store
+from clenv.cli.options import File, Json, Overrides, Profiles, chosen_file, chosen_recipe
 from clenv.cli.terminal import build_progress, print_json, print_table, say
 from clenv.errors import BuildError, abridge
-from clenv.runtime.ahead import Outcome, build_elsewhere, build_here
+from clenv.runtime.ahead_of_time import Outcome, fill_cache
+from clenv.runtime.device_choice import plan_for
 
 Elsewhere = Annotated[
     Path | None,
@@ -28,18 +30,14 @@ def build(
 ) -> None:
     """Compile every program ahead of time, into the cache."""
     path = chosen_file(file)
-    builder = chosen_builder(path, profiles, overrides)
-    recipe = builder._recipe
+    recipe = chosen_recipe(path, profiles, overrides)
+    elsewhere = plan_for(recipe, inventory) if inventory else None
     with build_progress(len(recipe.snapshots)) as progress:
-        if inventory is None:
-            outcomes = build_here(recipe, progress)
-        else:
-            outcomes = build_elsewhere(recipe, builder.plan(inventory), progress)
-    if builder._memo:
-        builder._memo.keep()
+        outcomes = fill_cache(recipe, elsewhere, progress)
     if left := [outcome for outcome in outcomes if outcome.status == "needs_device"]:
         message = (
-            f"OpenCL needs the device itself to compile, so {inventory} is not enough for "
+            f"{traits(left[0].api).title} needs the device itself to compile, so {inventory} is "
+            "not enough for "
             f"{abridge(repr(outcome.program) for outcome in left)}. "
             "Run `clenv build` on that machine, without --inventory."
         )
@@ -48,7 +46,7 @@ def build(
         say(message, "yellow", stderr=True)
     programs = {outcome.program: _describe(outcome) for outcome in outcomes}
     if as_json:
-        print_json({"file": str(path), "cache": str(cache.folder()), "programs": programs})
+        print_json({"file": str(path), "cache": str(store.folder()), "programs": programs})
         return
     rows = [
         (name, f"{', '.join(p['devices'])} ({p['api']})", p["status"].replace("_", " "))
@@ -60,14 +58,14 @@ def build(
         if program["log"]:
             say(f"Compiler's log for {name}:\n{program['log']}", "yellow")
     kept = sum(outcome.entry is not None for outcome in outcomes)
-    say(f"Programs of {path} in {cache.folder()}: {kept} of {len(outcomes)}.", "green")
+    say(f"Programs of {path} in {store.folder()}: {kept} of {len(outcomes)}.", "green")
 
 
 def _describe(outcome: Outcome) -> dict[str, Any]:
     about = outcome.entry.about if outcome.entry else {}
     return {
         "api": outcome.api,
-        "devices": outcome.devices,
+        "devices": [facts.name for facts in outcome.devices],
         "status": outcome.status,
         "kernels": sorted(about["kernels"]) if about else None,
         "log": about.get("log"),

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
-from clenv.building import cache as store
+from clenv.cache import store
 from clenv.cli.options import Json
 from clenv.cli.terminal import print_json, print_table, say
-from clenv.config.scalars import byte_size
+from clenv.config.reading.scalars import byte_size
 from clenv.errors import ClenvError, ConfigError
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
+from clenv.cli.options import File, Json, Overrides, Profiles, chosen_file, chosen_recipe
 from clenv.cli.terminal import build_progress, print_json, print_table, say
-from clenv.planning.wishes import Wishes
-from clenv.runtime.info import EnvInfo
+from clenv.runtime.env import Env, EnvInfo
+from clenv.runtime.state import EnvState
 
 
 def check(
@@ -15,11 +15,11 @@ def check(
 ) -> None:
     """Build an environment, and show each handle with its indices, device and kernels."""
     path = chosen_file(file)
-    builder = chosen_builder(path, profiles, overrides)
-    recipe = builder._recipe
+    recipe = chosen_recipe(path, profiles, overrides)
+    state = EnvState(recipe)
     with build_progress(len(recipe.snapshots)) as progress:
-        env = builder._build(Wishes(), progress=progress)
-    with env:
+        state.open(progress)
+    with Env(state) as env:
         infos = {name: env.info(name) for name in env.handle_names} or {"(default)": env.info()}
         handles = {name: _describe(info) for name, info in infos.items()}
         programs = {}

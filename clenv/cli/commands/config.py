@@ -9,13 +9,14 @@ from typing import Any
 
 import typer
 
-from clenv.building.recipe import is_bundle, read_recipe
 from clenv.cli.options import File, Json, Overrides, Profiles, chosen_file
 from clenv.cli.terminal import plain, print_json
-from clenv.config.dumping import config_digest, dump_config
+from clenv.config.dump import config_digest, dump_config
+from clenv.config.layers.overrides import dotted
 from clenv.config.loader import load_file
-from clenv.config.overrides import dotted
-from clenv.config.tree import KeyPath
+from clenv.config.reading.tree import KeyPath
+from clenv.reproduce.recipe import is_bundle
+from clenv.runtime.builder import read_recipe
 
 _WIDEST = 60
 _PLAIN = re.compile(r"(?!(?:true|false|null)$)(?:-?[\w./]|-\w)[-\w./=+]*", re.ASCII | re.IGNORECASE)
@@ -27,7 +28,7 @@ def config(
     """Print the merged config, with the origin of each value."""
     path = chosen_file(file)
     asked = (path, profiles or (), overrides or ())
-    merged = read_recipe(*asked)[0].config if is_bundle(path) else load_file(*asked)
+    merged = read_recipe(*asked).config if is_bundle(path) else load_file(*asked)
     data = dump_config(merged)
     lines = list(_lines(data, ()))
     origins = {}

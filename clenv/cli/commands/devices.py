@@ -9,8 +9,8 @@ import typer
 from clenv.backends.discovery import discover
 from clenv.cli.options import Json
 from clenv.cli.terminal import print_json, print_table, say
-from clenv.planning.inventory import Found
-from clenv.planning.ranking import device_class, rank
+from clenv.devices.inventory import Found
+from clenv.devices.ranking import device_class, rank
 
 
 def devices(
@@ -24,7 +24,7 @@ def devices(
         print_json(machine.inventory.data())
     elif everything:
         for device in found:
-            facts = device.facts._model().model_dump(mode="json")
+            facts = device.facts.model_dump(mode="json")
             attributes = facts.pop("cuda_attributes") or {}
             facts |= {f"cuda_attributes.{name}": value for name, value in attributes.items()}
             rows = ((name, _fact(value)) for name, value in facts.items())

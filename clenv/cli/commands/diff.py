@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from clenv.building.recipe import is_bundle
 from clenv.cli.options import Json
 from clenv.cli.terminal import print_json, say
 from clenv.errors import ConfigError, Location, Problem
-from clenv.planning.drift import compare
-from clenv.planning.record_files import as_record, read_json
-from clenv.planning.records import Lock, Provenance
+from clenv.reproduce.drift import compare
+from clenv.reproduce.formats import Lock, Provenance
+from clenv.reproduce.json_files import as_record, read_json
+from clenv.reproduce.recipe import is_bundle
 
 _KINDS = "Give a lock, a bundle, or env.provenance() saved with json.dump."
 
@@ -43,7 +43,7 @@ def diff(first: Was, second: Now, as_json: Json = False) -> None:
 
 def _read(path: Path) -> Lock | Provenance:
     if is_bundle(path):
-        from clenv.building.bundle import bundled_lock
+        from clenv.reproduce.bundle import bundled_lock
 
         return bundled_lock(path)
     data = read_json(path, _KINDS)

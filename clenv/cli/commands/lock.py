@@ -8,16 +8,18 @@ from typing import Annotated
 
 import typer
 
-from clenv.building.recipe import Recipe
-from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_builder, chosen_file
-from clenv.cli.saving import save, save_bundle
+from clenv.apis import traits
+from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_file, chosen_recipe
+from clenv.cli.output_files import save, save_bundle
 from clenv.cli.terminal import print_json, say
 from clenv.errors import ConfigError, LockError
-from clenv.planning.drift import compare, profile_title, title
-from clenv.planning.record_files import encode
-from clenv.planning.records import LEVELS, MachineRecord
-from clenv.runtime import locking
-from clenv.runtime.builder import EnvBuilder
+from clenv.reproduce import lock as locking
+from clenv.reproduce.drift import compare, profile_title, title
+from clenv.reproduce.formats import MachineRecord
+from clenv.reproduce.json_files import encode
+from clenv.reproduce.levels import LEVELS, level_named
+from clenv.reproduce.recipe import Recipe
+from clenv.runtime.device_choice import plan_for
 
 Check = Annotated[bool, typer.Option("--check", help="Write nothing, and fail on any drift.")]
 LevelWord = Annotated[
@@ -48,21 +50,20 @@ def lock(
     if check and replacing:
         raise ConfigError("--check writes nothing, so it cannot --replace. Keep one.")
     path = chosen_file(file)
-    builder = chosen_builder(path, profiles, overrides)
+    recipe = chosen_recipe(path, profiles, overrides)
     if check:
-        _check(builder, path, level, inventory, as_json)
+        _check(recipe, path, level, inventory, as_json)
     else:
-        _write(builder, path, level, inventory, replacing, as_json)
+        _write(recipe, path, level, inventory, replacing, as_json)
 
 
 def _check(
-    builder: EnvBuilder, path: Path, level: str | None, inventory: Path | None, as_json: bool
+    recipe: Recipe, path: Path, level: str | None, inventory: Path | None, as_json: bool
 ) -> None:
-    recipe = builder._recipe
     report = {"lock": str(locking.lock_path(recipe, path)), "matches": True, "differences": []}
     try:
         demand = locking.demand_of(recipe, path, level)
-        plan = None if demand.level == "sources" else builder.plan(inventory)
+        plan = None if demand.level == "sources" else plan_for(recipe, inventory)
         locking.check(recipe, demand, plan)
     except LockError as error:
         if as_json:
@@ -80,19 +81,18 @@ def _check(
 
 
 def _write(
-    builder: EnvBuilder,
+    recipe: Recipe,
     path: Path,
     word: str | None,
     inventory: Path | None,
     replacing: bool,
     as_json: bool,
 ) -> None:
-    recipe = builder._recipe
     target, old = locking.lock_path(recipe, path), locking.stored_lock(recipe, path)
-    level = locking.level_named(word) if word is not None else old.level if old else "device"
+    level = level_named(word) if word is not None else old.level if old else "device"
     machine = None
     if level != "sources" or inventory:
-        machine = locking.machine_of(recipe, builder.plan(inventory))
+        machine = locking.machine_of(recipe, plan_for(recipe, inventory))
     new = locking.updated(old, recipe, machine, level, replacing)
     if new != old and recipe.packed:
         save_bundle(target, recipe, replace(recipe.packed, lock=new))
@@ -118,10 +118,14 @@ def _write(
 
 def _tell_of_tools(recipe: Recipe, machine: MachineRecord) -> None:
     for name, device in machine.devices.items():
-        if device.api == "cuda" and "cuda" in recipe.config.layout.devices[name].compiles:
+        known = traits(device.api)
+        if (
+            device.api in recipe.config.layout.devices[name].compiles
+            and not known.compiler_in_driver
+        ):
             taken = (
                 f"{name!r} is taken to have the one here: {device.compiler}"
                 if device.compiler
                 else f"there is none here, so that of {name!r} is left open"
             )
-            say(f"An inventory does not name the CUDA compiler, and {taken}.", stderr=True)
+            say(f"An inventory does not name the {known.title} compiler, and {taken}.", stderr=True)

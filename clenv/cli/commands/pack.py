@@ -8,18 +8,18 @@ from typing import Annotated
 
 import typer
 
-from clenv.building.recipe import BUNDLE_SUFFIX, Packed
-from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_builder, chosen_file
-from clenv.cli.saving import save_bundle
+from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_file, chosen_recipe
+from clenv.cli.output_files import save_bundle
 from clenv.cli.terminal import build_progress, print_json, say
-from clenv.config import files
+from clenv.config.reading import files
 from clenv.errors import ConfigError, SelectionError
-from clenv.planning.drift import title
-from clenv.planning.plan import Plan
-from clenv.planning.records import Lock
-from clenv.runtime import locking
-from clenv.runtime.builder import EnvBuilder
-from clenv.runtime.packing import with_binaries
+from clenv.reproduce import lock as locking
+from clenv.reproduce.drift import title
+from clenv.reproduce.formats import Lock
+from clenv.reproduce.recipe import BUNDLE_SUFFIX, Packed, Recipe
+from clenv.runtime.ahead_of_time import with_binaries
+from clenv.runtime.device_choice import plan_for
+from clenv.selection.plan import Assignment
 
 Output = Annotated[
     Path | None,
@@ -47,16 +47,15 @@ def pack(
 ) -> None:
     """Write a bundle: one archive with the config, its sources and headers, and its lock."""
     path = chosen_file(file)
-    builder = chosen_builder(path, profiles, overrides)
-    recipe = builder._recipe
+    recipe = chosen_recipe(path, profiles, overrides)
     target = output or (path if recipe.packed else path.with_suffix(BUNDLE_SUFFIX))
     _spare_other_files(target)
-    plan = builder.plan(inventory) if binaries or inventory else None
-    lock = _lock_for(builder, path, plan)
+    plan = plan_for(recipe, inventory) if binaries or inventory else None
+    lock = _lock_for(recipe, path, plan)
     packed = replace(recipe.packed, lock=lock) if recipe.packed else Packed(lock)
     if plan and binaries:
         with build_progress(len(recipe.snapshots)) as progress:
-            packed = with_binaries(packed, recipe, plan, inventory is None, progress)
+            packed = with_binaries(packed, recipe, plan if inventory else None, progress)
     save_bundle(target, recipe, packed)
     machines = [title(machine) for setup in lock.setups for machine in setup.machines]
     counts = {"programs": len(recipe.snapshots), "binaries": len(packed.binaries)}
@@ -68,7 +67,7 @@ def pack(
 
 
 def _spare_other_files(target: Path) -> None:
-    from clenv.building.bundle import bundled_lock
+    from clenv.reproduce.bundle import bundled_lock
 
     if files.exists(target) and target.suffix.lower() != BUNDLE_SUFFIX:
         try:
@@ -79,9 +78,8 @@ def _spare_other_files(target: Path) -> None:
             ) from None
 
 
-def _lock_for(builder: EnvBuilder, path: Path, plan: Plan | None) -> Lock:
+def _lock_for(recipe: Recipe, path: Path, plan: Assignment | None) -> Lock:
     """Return the file's own lock for these profiles if it still holds, or else make one."""
-    recipe = builder._recipe
     stored = locking.stored_lock(recipe, path)
     if stored and (setup := stored.setup(recipe.config.profiles)):
         locking.check(recipe, locking.demand_of(recipe, path, None), plan)
@@ -89,7 +87,7 @@ def _lock_for(builder: EnvBuilder, path: Path, plan: Plan | None) -> Lock:
     level = stored.level if stored else "device"
     if plan is None and level != "sources":
         try:
-            plan = builder.plan()
+            plan = plan_for(recipe)
         except SelectionError:
             level = "sources"
             say(

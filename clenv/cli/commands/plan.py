@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.text import Text
+from rich.tree import Tree
 
-from clenv.building.atomic import write_atomically
+from clenv.atomic import write_atomically
 from clenv.cli.graph import draw
-from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_builder, chosen_file
-from clenv.cli.plan_views import plan_data, plan_tree
-from clenv.cli.terminal import console, print_json, say
+from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_file, chosen_recipe
+from clenv.cli.terminal import console, plain, print_json, say
+from clenv.config.layout import HandleEntry
 from clenv.errors import ConfigError
+from clenv.runtime.device_choice import plan_for
+from clenv.selection.plan import Assignment
+from clenv.selection.reasons import labels
 
 Graph = Annotated[
     Path | None, typer.Option(metavar="SVG", help="Also draw the plan, to this file.")
@@ -31,7 +36,7 @@ def plan(
     if graph and graph.suffix.lower() != ".svg":
         raise ConfigError(f"--graph writes SVG, and {graph} does not end in .svg. Try plan.svg.")
     path = chosen_file(file)
-    chosen = chosen_builder(path, profiles, overrides).plan(inventory)
+    chosen = plan_for(chosen_recipe(path, profiles, overrides), inventory)
     if graph:
         try:
             write_atomically(graph, draw(chosen).encode())
@@ -44,3 +49,97 @@ def plan(
         print_json({"file": str(path), **plan_data(chosen)})
     else:
         console().print(plan_tree(chosen, f"{path} on {inventory or 'this machine'}"))
+
+
+def plan_data(plan: Assignment) -> dict[str, Any]:
+    """Return what `clenv plan --json` prints."""
+    layout = plan.layout
+    choices = {
+        name: {
+            "api": choice.found.platform.api,
+            "platform": choice.found.platform.name,
+            "alternative": choice.alternative,
+            "reason": choice.reason,
+            "passed_over": [
+                {
+                    "api": found.platform.api,
+                    "platform": found.platform.name,
+                    "device": found.facts.name,
+                    "pci": found.facts.pci,
+                    "reason": reason,
+                }
+                for found, reason in choice.passed_over
+            ],
+        }
+        for name, choice in plan.choices.items()
+    }
+    contexts = {
+        context.name: {
+            "api": plan.api(index),
+            "devices": context.devices,
+            "queues": [queue.name for queue in context.queues],
+            "programs": [layout.programs[program].name for program in context.programs],
+        }
+        for index, context in enumerate(layout.contexts)
+    }
+    return {
+        "devices": {
+            name: choice.found.facts.model_dump(mode="json", exclude_none=True)
+            for name, choice in plan.choices.items()
+        },
+        "choices": choices,
+        "contexts": contexts,
+        "handles": {name: _handle(plan, handle) for name, handle in layout.handles.items()},
+    }
+
+
+def _handle(plan: Assignment, handle: HandleEntry) -> dict[str, Any]:
+    context = plan.layout.contexts[handle.context]
+    return {
+        "context": context.name,
+        "device": context.devices[context.queues[handle.queues[0]].device],
+        "queues": [context.queues[queue].name for queue in handle.queues],
+        "program": None if handle.program is None else plan.layout.programs[handle.program].name,
+    }
+
+
+def plan_tree(plan: Assignment, title: str) -> Tree:
+    """Nest each object under the one that it is made from."""
+    root = Tree(Text(plain(title), "bold"))
+    platforms: dict[int, Tree] = {}
+    for name, choice in plan.choices.items():
+        found = choice.found
+        if found.platform_position not in platforms:
+            about = ", ".join(filter(None, (found.platform.api, found.platform.version)))
+            platforms[found.platform_position] = root.add(
+                _line("platform", found.platform.name, about)
+            )
+        label = _line("device", name, " at ".join(filter(None, (found.title, found.facts.pci))))
+        label.append(f"\n  why: {plain(choice.reason)}", "green")
+        names = labels([found, *(other for other, _ in choice.passed_over)])
+        for other, reason in choice.passed_over:
+            label.append(plain(f"\n  not {names[other]}: {reason}"), "dim")
+        _add_contexts(platforms[found.platform_position].add(label), plan, name)
+    return root
+
+
+def _add_contexts(parent: Tree, plan: Assignment, device: str) -> None:
+    layout = plan.layout
+    handles = {name: _handle(plan, handle) for name, handle in layout.handles.items()}
+    for context in (context for context in layout.contexts if device in context.devices):
+        others = ", ".join(name for name in context.devices if name != device)
+        branch = parent.add(_line("context", context.name, others and f"also on {others}"))
+        for queue in context.queues:
+            if context.devices[queue.device] == device:
+                branch.add(_line("queue", queue.name))
+        for program in context.programs:
+            branch.add(_line("program", layout.programs[program].name))
+        for name, handle in handles.items():
+            if (handle["context"], handle["device"]) == (context.name, device):
+                program_name = handle["program"]
+                uses = "no program" if program_name is None else f"program {program_name}"
+                branch.add(_line("handle", name, f"{uses} on {', '.join(handle['queues'])}"))
+
+
+def _line(kind: str, name: str, about: str = "") -> Text:
+    return Text.assemble((f"{kind} ", "cyan"), (plain(name), "bold"), about and f": {plain(about)}")

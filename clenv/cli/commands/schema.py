@@ -2,11 +2,32 @@
 
 from __future__ import annotations
 
+import json
 from typing import Annotated
 
 import typer
+from pydantic import BaseModel
 
-from clenv.cli.schemas import FORMATS, schema_text
+from clenv.config.layers.extends import File
+from clenv.config.schema import json_schema
+from clenv.devices.inventory import Inventory
+from clenv.errors import ConfigError, suggest
+from clenv.reproduce.formats import Lock, Provenance
+
+FORMATS: dict[str, type[BaseModel]] = {
+    "config": File,
+    "inventory": Inventory,
+    "lock": Lock,
+    "provenance": Provenance,
+}
+
+
+def schema_text(name: str) -> str:
+    """Return a format's schema, as `schemas/NAME.schema.json` holds it."""
+    if name not in FORMATS:
+        raise ConfigError(f"there is no schema {name!r}. {suggest(name, FORMATS, 'schemas')}")
+    return json.dumps(json_schema(FORMATS[name], f"clenv {name}"), indent=2) + "\n"
+
 
 Name = Annotated[str, typer.Argument(help=f"One of: {', '.join(FORMATS)}.", metavar="NAME")]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clenv.cli.options import File, Json, Overrides, Profiles, chosen_builder, chosen_file
+from clenv.cli.options import File, Json, Overrides, Profiles, chosen_file, chosen_recipe
 from clenv.cli.terminal import print_json, say
 
 
@@ -11,7 +11,7 @@ def validate(
 ) -> None:
     """Check a file and that its sources exist, with no driver."""
     path = chosen_file(file)
-    layout = chosen_builder(path, profiles, overrides)._recipe.config.layout
+    layout = chosen_recipe(path, profiles, overrides).config.layout
     names = {
         "devices": list(layout.devices),
         "contexts": [context.name for context in layout.contexts],

@@ -1,0 +1,97 @@
+"""CUDA's entry points. Each imports what it needs, as cuda.bindings may not be installed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from clenv.backends.cuda.head_start import head_start
+from clenv.backends.protocol import Adopted, Backend, Context, ContextRequest, Probe, Tools
+from clenv.cache.builds import Compiler
+from clenv.config.layout import Layout
+from clenv.config.models.selectors import Partition
+from clenv.devices.facts import DeviceFacts
+from clenv.devices.inventory import Inventory
+from clenv.errors import ConfigError, DriverError
+from clenv.sources.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from clenv.backends.health import Finding
+    from clenv.backends.isolation import Prober
+
+
+class _Cuda(Backend):
+    trial_source = (
+        "__global__ void twice(int *x) { x[blockIdx.x * blockDim.x + threadIdx.x] *= 2; }"
+    )
+    adoptable = "a CUDA context"
+
+    def probe(self) -> Probe:
+        from clenv.backends.cuda.probe import probe
+
+        return probe()
+
+    def open_context(self, request: ContextRequest) -> Context:
+        from clenv.backends.cuda.context import OpenContext
+
+        return OpenContext(request)
+
+    def head_start(self, layout: Layout) -> AbstractContextManager[None]:
+        return head_start(layout)
+
+    def split(
+        self, device: Any, facts: DeviceFacts, parts: Mapping[str, Partition]
+    ) -> list[tuple[Any, DeviceFacts]]:
+        from clenv.backends.cuda.partitions import split
+
+        return split(device, facts, parts)
+
+    def adopt(self, context: Any, queues: Sequence[Any]) -> Adopted | None:
+        try:
+            from clenv.backends.cuda.adoption import adopt
+
+            return adopt(context, queues)
+        except (ImportError, RuntimeError):  # there is no CUDA here, so it cannot be CUDA's
+            return None
+
+    def reach(self, devices: Sequence[Any]) -> dict[str, Any] | None:
+        try:
+            from clenv.backends.cuda.adoption import selector_of
+        except ImportError:
+            return None
+        return selector_of(devices)
+
+    def tools(self, facts: DeviceFacts, snapshots: Sequence[Snapshot]) -> Tools:
+        from clenv.backends.cuda.compile.tools import installed_tools
+
+        return installed_tools(snapshots)
+
+    def binary_target(self, facts: DeviceFacts) -> str:
+        return "sm_{}{}".format(*facts.compute_capability or ("", ""))
+
+    def compiler_for(self, snapshot: Snapshot, facts: DeviceFacts) -> Compiler:
+        if facts.compute_capability is None:
+            raise ConfigError(
+                f"the inventory gives no compute_capability for {facts.name}, and program "
+                f"{snapshot.name!r} cannot be compiled without it. "
+                'Add it, as in "compute_capability": "9.0".'
+            )
+        try:
+            from clenv.backends.cuda.compile.compiler import CudaCompiler
+        except ImportError as error:
+            raise DriverError(
+                f"compiling CUDA needs cuda-python, which cannot be imported ({error}). "
+                "Install the extra pyclenv[cuda], or pyclenv[cuda12] if the GPU's machine has that."
+            ) from None
+        return CudaCompiler(snapshot, facts.compute_capability, facts.name)
+
+    def examine(
+        self, prober: Prober, known: Inventory, findings: list[Finding]
+    ) -> tuple[Inventory, Prober]:
+        from clenv.backends.cuda.health import examine_driver
+
+        return examine_driver(prober, known, findings), prober
+
+
+BACKEND = _Cuda()

@@ -1,0 +1,47 @@
+"""The versions of the compilers that are no part of a driver."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from clenv.backends.protocol import Tools
+from clenv.errors import DriverError
+from clenv.sources.snapshot import Snapshot
+
+
+def installed_tools(snapshots: Sequence[Snapshot]) -> Tools:
+    """Name the installed tools that these programs need. One that is missing is left out."""
+    return Tools(compiler=_compiler(snapshots), linker=_linker(snapshots))
+
+
+def _compiler(snapshots: Sequence[Snapshot]) -> str | None:
+    if all(unit.binary is not None for snapshot in snapshots for unit in snapshot.units):
+        return None
+    try:
+        from clenv.backends.cuda.compile import nvrtc
+
+        version = "{}.{}".format(*nvrtc.toolchain().version)
+        _, size, headers = nvrtc.identity()
+    except (ImportError, DriverError):
+        return None
+    # The library's size stands for the patch level, which NVRTC does not report.
+    return f"NVRTC {version} ({size} bytes), headers {headers}"
+
+
+def _linker(snapshots: Sequence[Snapshot]) -> str | None:
+    try:
+        from clenv.backends.cuda.compile.cubin import image_kind
+
+        if not any(
+            s.links
+            or s.lto
+            or s.device_runtime
+            or (s.binary and image_kind(s.binary) in ("ltoir", "object"))
+            for s in snapshots
+        ):
+            return None
+        from clenv.backends.cuda.compile import linker
+
+        return "nvJitLink {}.{}".format(*linker.version())
+    except (ImportError, DriverError):
+        return None

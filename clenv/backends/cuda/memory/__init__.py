@@ -1,0 +1,1 @@
+"""Device arrays: clenv's own, and other libraries'."""

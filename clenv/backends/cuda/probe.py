@@ -1,0 +1,172 @@
+"""The CUDA devices of this machine, described in OpenCL's terms."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from clenv.backends.cuda.compile import nvrtc
+from clenv.backends.cuda.driver import check, cu
+from clenv.backends.cuda.natives.device import Device
+from clenv.backends.protocol import Probe, Probed
+from clenv.devices.facts import DeviceFacts
+from clenv.devices.inventory import PlatformFacts
+from clenv.errors import DriverError
+
+_PLATFORM = "CUDA"
+_VENDOR = "NVIDIA Corporation"
+_PROHIBITED = 2  # a compute mode
+_SAME_AS = {
+    "max_compute_units": "multiprocessor_count",
+    "max_work_group_size": "max_threads_per_block",
+    "local_mem_size": "max_shared_memory_per_block",
+    "max_constant_buffer_size": "total_constant_memory",
+    "global_mem_cache_size": "l2_cache_size",
+    "image2d_max_width": "maximum_texture2d_width",
+    "image2d_max_height": "maximum_texture2d_height",
+    "image3d_max_width": "maximum_texture3d_width",
+    "image3d_max_height": "maximum_texture3d_height",
+    "image3d_max_depth": "maximum_texture3d_depth",
+    "image_max_array_size": "maximum_texture2d_layered_layers",
+    "warp_size": "warp_size",
+}
+_IEEE = ("denorm", "inf_nan", "round_to_nearest", "round_to_zero", "round_to_inf", "fma")
+
+
+def probe() -> Probe:
+    """List the devices that the driver shows this process."""
+    result = Probe()
+    try:
+        _start_driver()
+        version = check(cu.cuDriverGetVersion(), "read its version")
+        if version // 1000 < nvrtc.BINDINGS_MAJOR:
+            raise DriverError(
+                f"the driver supports CUDA {version // 1000}, and cuda-python is for CUDA "
+                f"{nvrtc.BINDINGS_MAJOR}. Update the driver, or install the extra pyclenv[cuda12]."
+            )
+        count = check(cu.cuDeviceGetCount(), "count devices")
+        devices = [Device(check(cu.cuDeviceGet(i), "reach a device")) for i in range(count)]
+        result.platforms.append(describe_platform(devices, result.notes))
+    except DriverError as error:
+        return Probe(notes=[f"CUDA: {error}"])
+    return result
+
+
+def describe_platform(devices: Sequence[Device], notes: list[str]) -> Probed:
+    """Describe the driver with these devices. What stops compiling for one joins `notes`."""
+    version = check(cu.cuDriverGetVersion(), "read its version")
+    name = f"CUDA {version // 1000}.{version % 1000 // 10}"
+    described = tuple(_describe(device.raw, name, notes) for device in devices)
+    platform = PlatformFacts.model_construct(
+        api="cuda", name=_PLATFORM, vendor=_VENDOR, version=name, devices=described
+    )
+    return Probed(platform, platform, tuple(devices))
+
+
+def _start_driver() -> None:
+    try:
+        status = cu.cuInit(0)
+    except RuntimeError:
+        raise DriverError(
+            "NVIDIA's driver was not found. For an NVIDIA GPU, install it; in a container, "
+            "start with `--gpus all`."
+        ) from None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if status[0] and visible is not None:
+        raise DriverError(
+            f"the driver shows no device ({status[0].name}), with CUDA_VISIBLE_DEVICES="
+            f'"{visible}". Unset it, or list a GPU that exists.'
+        )
+    check(status, "start")
+
+
+def _attributes(device: Any) -> dict[str, int]:
+    attributes = {}
+    for attribute in cu.CUdevice_attribute:
+        status, value = cu.cuDeviceGetAttribute(attribute, device)
+        if not status:  # an older driver refuses the newer ones
+            attributes[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_").lower()] = value
+    return attributes
+
+
+def _can_compile(capability: tuple[int, int], notes: list[str]) -> bool:
+    try:
+        reason = nvrtc.toolchain().cannot_target(capability)
+    except DriverError as error:
+        reason = str(error)
+    if reason and f"CUDA: {reason}" not in notes:
+        notes.append(f"CUDA: {reason}")
+    return reason is None
+
+
+def _driver_release() -> str | None:
+    """Return the release that nvidia-smi shows, where the system tells it. The API does not."""
+    try:
+        match = re.search(r"\s(\d{3,}\.[\d.]+)\s", Path("/proc/driver/nvidia/version").read_text())
+    except OSError:
+        return None
+    return match[1] if match else None
+
+
+def _splits(device: Any) -> bool:
+    try:
+        return not cu.cuDeviceGetDevResource(device, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)[
+            0
+        ]
+    except RuntimeError:  # drivers before CUDA 12.4 lack the function
+        return False
+
+
+def _text(result: tuple[Any, ...]) -> str | None:
+    return None if result[0] else str(result[1].partition(b"\0")[0].decode())
+
+
+def _describe(device: Any, version: str, notes: list[str]) -> DeviceFacts:
+    has = _attributes(device)
+    capability = (has["compute_capability_major"], has["compute_capability_minor"])
+    memory = check(cu.cuDeviceTotalMem(device), "read a device's memory size")
+    status, identity = cu.cuDeviceGetUuid(device)
+    address = _text(cu.cuDeviceGetPCIBusId(32, device))
+    compiles = _can_compile(capability, notes)
+    same: dict[str, Any] = {fact: has.get(attribute) for fact, attribute in _SAME_AS.items()}
+    return DeviceFacts.model_construct(
+        name=_text(cu.cuDeviceGetName(256, device)) or "unnamed device",
+        type="gpu",
+        vendor=_VENDOR,
+        vendor_id=0x10DE,
+        uuid=None if status else str(uuid.UUID(bytes=bytes(identity.bytes))),
+        pci=address and address.lower(),
+        platform=_PLATFORM,
+        version=version,
+        driver_version=_driver_release() or version.removeprefix("CUDA "),
+        extensions=("cl_khr_fp64", "cl_khr_fp16") if capability >= (5, 3) else ("cl_khr_fp64",),
+        available=has.get("compute_mode") != _PROHIBITED,
+        compiler_available=compiles,
+        execution_capabilities=("kernel",),
+        queue_properties=("profiling_enable",),
+        max_clock_frequency=has["clock_rate"] // 1000 if "clock_rate" in has else None,
+        max_work_item_dimensions=3,
+        max_work_item_sizes=tuple(has[f"max_block_dim_{axis}"] for axis in "xyz"),
+        address_bits=64,
+        endian_little=True,
+        host_unified_memory=bool(has["integrated"]),
+        error_correction_support=bool(has["ecc_enabled"]),
+        global_mem_size=memory,
+        max_mem_alloc_size=memory,
+        global_mem_cache_type="read_write_cache",
+        local_mem_type="local",
+        single_fp_config=_IEEE,
+        double_fp_config=_IEEE,
+        image_support=True,
+        partition_type=(),
+        partition_properties=("equally", "by_counts") if _splits(device) else (),
+        partition_affinity_domain=(),
+        linker_available=compiles,
+        compute_capability=capability,
+        cuda_attributes=has,
+        **same,
+    )

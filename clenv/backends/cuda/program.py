@@ -1,0 +1,111 @@
+"""Loading built code into a CUDA context."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from clenv.backends.cuda.compile.compiler import Function, Image, by_source_name
+from clenv.backends.cuda.driver import Owned, check, cu, current, failure, raw_function
+from clenv.backends.cuda.natives.context import CudaContext
+from clenv.backends.cuda.natives.module import CudaModule
+from clenv.backends.protocol import JitReport
+from clenv.cache.builds import Built
+from clenv.errors import BuildError
+from clenv.launch.lifetime import Lifetime
+from clenv.sources.snapshot import Snapshot
+
+_LOG_SIZE = 1 << 18
+_ADVICE = {
+    "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "Use a cubin, or a driver as new as the PTX.",
+    "CUDA_ERROR_NO_BINARY_FOR_GPU": "Build it for this GPU's architecture.",
+}
+
+
+class CudaProgram:
+    """An image loaded into a context."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        built: Built,
+        context: CudaContext,
+        lifetime: Lifetime,
+        own: Callable[[Any, Any], Owned],
+    ) -> None:
+        image: Image = built.code
+        self._context = context
+        self.cached = built.cached
+        with current(context.raw):
+            raw, info_log, self._error_log = _load(snapshot, image)
+            self.native = CudaModule(own(raw, cu.cuModuleUnload), lifetime, context)
+            self.kernels = _listed_by_driver(raw) if image.kernels is None else image.kernels
+            if "global_symbols" in snapshot.jit:
+                self._check_bound(snapshot)
+        self.log = "\n".join(filter(None, (image.log, info_log)))
+        self.kernel_names = tuple(sorted(self.kernels))
+        self._milliseconds = (time.perf_counter() - built.started) * 1000
+
+    def _check_bound(self, snapshot: Snapshot) -> None:
+        # The driver loads a module with a symbol missing, and leaves out the kernels that use it.
+        for name, entry in self.kernels.items():
+            if cu.cuModuleGetFunction(self.native.raw, entry.symbol.encode())[0]:
+                given = ", ".join(snapshot.jit["global_symbols"]) or "nothing"
+                raise BuildError(
+                    f"kernel {name!r} of program {snapshot.name!r} uses an extern variable that "
+                    f"global_symbols lacks. It has {given}: add the variable."
+                )
+
+    def function(self, name: str) -> Any:
+        """Return a kernel's CUfunction. The context must be current."""
+        found = cu.cuModuleGetFunction(self.native.raw, self.kernels[name].symbol.encode())
+        return check(found, f"load kernel {name!r}")
+
+    def jit_report(self) -> JitReport:
+        most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+        with current(self._context.raw):
+            results = [cu.cuFuncGetAttribute(most, self.function(name)) for name in self.kernels]
+        threads = min((check(result, "describe a kernel") for result in results), default=None)
+        return JitReport(self.log, self._error_log, self._milliseconds, threads)
+
+
+def _load(snapshot: Snapshot, image: Image) -> tuple[Any, str, str]:
+    """Load with fresh buffers, through ctypes: cuda.bindings lacks some options."""
+    options, kept_alive = dict(image.driver_options), []
+    logs = {kind: ctypes.create_string_buffer(_LOG_SIZE) for kind in ("INFO", "ERROR")}
+    for kind, buffer in logs.items():
+        options[f"{kind}_LOG_BUFFER"] = ctypes.addressof(buffer)
+        options[f"{kind}_LOG_BUFFER_SIZE_BYTES"] = _LOG_SIZE
+    symbols: Mapping[str, int] = snapshot.jit.get("global_symbols", {})
+    if symbols:
+        names = (ctypes.c_char_p * len(symbols))(*(name.encode() for name in symbols))
+        addresses = (ctypes.c_uint64 * len(symbols))(*symbols.values())
+        kept_alive += [names, addresses]
+        options["GLOBAL_SYMBOL_NAMES"] = ctypes.addressof(names)
+        options["GLOBAL_SYMBOL_ADDRESSES"] = ctypes.addressof(addresses)
+        options["GLOBAL_SYMBOL_COUNT"] = len(symbols)
+    codes = (int(getattr(cu.CUjit_option, f"CU_JIT_{name}")) for name in options)
+    keys, values = (
+        (ctypes.c_int * len(options))(*codes),
+        (ctypes.c_uint64 * len(options))(*options.values()),
+    )
+    module = ctypes.c_void_p()
+    status = raw_function("cuModuleLoadDataEx")(
+        ctypes.byref(module), image.data, len(options), keys, values
+    )
+    info, error = (buffer.value.decode(errors="replace").strip() for buffer in logs.values())
+    if status:
+        advice = _ADVICE.get(cu.CUresult(status).name, "Check its binary and its jit options.")
+        lines = (str(failure(status, f"load program {snapshot.name!r}")), error, advice)
+        raise BuildError("\n".join(filter(None, lines)), error)
+    return cu.CUmodule(module.value), info, error
+
+
+def _listed_by_driver(module: Any) -> dict[str, Function]:
+    action = "list a binary's kernels"
+    count = check(cu.cuModuleGetFunctionCount(module), action)
+    functions = check(cu.cuModuleEnumerateFunctions(count, module), action) if count else []
+    symbols = [check(cu.cuFuncGetName(function), action).decode() for function in functions]
+    return {name: Function(symbol) for name, symbol in by_source_name(symbols).items()}

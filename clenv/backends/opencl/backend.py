@@ -1,0 +1,67 @@
+"""OpenCL's entry points. Each imports what it needs, as pyopencl is slow to import."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from clenv.backends.protocol import Adopted, Backend, Context, ContextRequest, Probe, Tools
+from clenv.config.models.selectors import Partition
+from clenv.devices.facts import DeviceFacts
+from clenv.devices.inventory import Inventory
+from clenv.sources.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from clenv.backends.health import Finding
+    from clenv.backends.isolation import Prober
+
+
+class _OpenCL(Backend):
+    trial_source = "__kernel void twice(__global int *x) { x[get_global_id(0)] *= 2; }"
+    adoptable = "a pyopencl.Context"
+
+    def probe(self) -> Probe:
+        from clenv.backends.opencl.probe import probe
+
+        return probe()
+
+    def open_context(self, request: ContextRequest) -> Context:
+        from clenv.backends.opencl.context import OpenContext
+
+        return OpenContext(request)
+
+    def split(
+        self, device: Any, facts: DeviceFacts, parts: Mapping[str, Partition]
+    ) -> list[tuple[Any, DeviceFacts]]:
+        from clenv.backends.opencl.partitions import split
+
+        return split(device, facts, parts)
+
+    def adopt(self, context: Any, queues: Sequence[Any]) -> Adopted | None:
+        if "pyopencl" not in sys.modules:
+            return None
+        from clenv.backends.opencl.adoption import adopt
+
+        return adopt(context, queues)
+
+    def reach(self, devices: Sequence[Any]) -> Adopted | None:
+        return self.adopt(list(devices), ())
+
+    def tools(self, facts: DeviceFacts, snapshots: Sequence[Snapshot]) -> Tools:
+        return Tools(compiler=facts.opencl_c_version)
+
+    def examine(
+        self, prober: Prober, known: Inventory, findings: list[Finding]
+    ) -> tuple[Inventory, Prober]:
+        from clenv.backends.opencl.health import examine_drivers
+
+        return examine_drivers(prober, findings)
+
+    def examine_host(self, inventory: Inventory) -> Iterable[Finding]:
+        from clenv.backends.opencl.health import examine_host
+
+        return examine_host(inventory)
+
+
+BACKEND = _OpenCL()

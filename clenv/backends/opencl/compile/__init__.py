@@ -1,0 +1,1 @@
+"""A snapshot to a built program, with its kernels' signatures."""

@@ -1,0 +1,97 @@
+"""OpenCL's side of a build: the driver compiles, and gives back binaries to keep."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyopencl as cl
+
+from clenv.apis import build_variables
+from clenv.backends.opencl.compile.signatures import Signatures
+from clenv.backends.opencl.compile.variants import Variants, kernel_names
+from clenv.backends.opencl.driver import CallFailed, driver
+from clenv.cache.builds import Saved
+from clenv.cache.store import Entry, build_key
+from clenv.devices.facts import DeviceFacts
+from clenv.sources.snapshot import Snapshot
+
+
+@dataclass(slots=True)
+class OpenCLProgram:
+    """`signatures` has an item for each device, as a typedef may differ between them."""
+
+    native: cl.Program
+    kernel_names: tuple[str, ...]
+    log: str
+    signatures: list[Signatures]
+    binaries: tuple[bytes, ...] = ()
+    """What it was loaded from, if it was."""
+
+    @property
+    def cached(self) -> bool:
+        return bool(self.binaries)
+
+    def jit_report(self) -> None:
+        return None
+
+
+class OpenCLCompiler:
+    """Builds a snapshot for the devices of one context."""
+
+    gains_from_threads: bool = False  # measured on PoCL and NVIDIA
+
+    def __init__(
+        self,
+        context: cl.Context,
+        devices: Sequence[cl.Device],
+        facts: Sequence[DeviceFacts],
+        snapshot: Snapshot,
+    ) -> None:
+        self.snapshot = snapshot
+        self._devices = devices
+        self._facts = facts
+        self._variants = Variants(context, devices, facts, snapshot)
+        self._action = f"build program {snapshot.name!r}"
+
+    @cached_property
+    def key(self) -> str | None:
+        if self.snapshot.binary is not None and not self.snapshot.links:
+            return None
+        target = [(f.platform, f.name, f.version, f.driver_version) for f in self._facts]
+        version = self._devices[0].platform.version
+        return build_key(self.snapshot, version, target, build_variables(["opencl"]))
+
+    def cache_key(self) -> str:
+        return str(self.key)  # the compiler is part of the driver
+
+    def compile(self) -> OpenCLProgram:
+        with driver(self._action):
+            native, log, arg_info = self._variants.build()
+            signatures = [Signatures(self._variants, native, d, arg_info) for d in self._devices]
+            return OpenCLProgram(native, kernel_names(native), log, signatures)
+
+    def save(self, code: OpenCLProgram, ahead_of_time: bool) -> Saved | None:
+        if not code.kernel_names or not (ahead_of_time or self._variants.quirks.cheap_binaries):
+            return None
+        with driver(f"fetch the binaries of program {self.snapshot.name!r}"):
+            for signatures in code.signatures if ahead_of_time else ():
+                for name in code.kernel_names:
+                    signatures.of(name)
+            known = [signatures.known() for signatures in code.signatures]
+            about = {"log": code.log, "kernels": code.kernel_names, "signatures": known}
+            return about, code.binaries or self._variants.binaries(code.native)
+
+    def restore(self, entry: Entry) -> OpenCLProgram | None:
+        try:
+            native = self._variants.load(entry.binaries)
+        except (cl.Error, CallFailed):
+            return None
+        about = entry.about
+        signatures = [
+            Signatures(self._variants, native, device, False, known)
+            for device, known in zip(self._devices, about["signatures"], strict=True)
+        ]
+        names = tuple(about["kernels"])
+        return OpenCLProgram(native, names, about["log"], signatures, entry.binaries)

@@ -1,0 +1,167 @@
+"""Source, SPIR-V and device binaries to a built program."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import pyopencl as cl
+
+from clenv.backends.opencl import driver
+from clenv.backends.opencl.quirks import quirks_of
+from clenv.devices.facts import DeviceFacts, has_feature
+from clenv.errors import BuildError
+from clenv.sources.flat_text import Flat, flatten
+from clenv.sources.logs import build_error, restore_positions
+from clenv.sources.snapshot import Snapshot
+
+_ARG_INFO = "-cl-kernel-arg-info"
+# Not -w, after which NVIDIA (driver 580) drops the warnings of every later build in the process.
+_NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"\n'
+# PoCL puts this before a kernel that is named like a built-in function, such as step or dot.
+_RENAMED = "_cl_"
+_SPIRV = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
+# NVIDIA (driver 580) says this of every kernel.
+_NOISE = re.compile(r"^.*is a kernel, so overriding noinline attribute.*\n?", re.MULTILINE)
+
+
+class Refused(BuildError):
+    """The driver refused to compile or link."""
+
+
+def kernel_names(program: cl.Program) -> tuple[str, ...]:
+    """Return a built program's kernels, sorted."""
+    # Asked for the names of no kernels, NVIDIA (driver 580) crashes the process.
+    symbols = program.kernel_names.split(";") if program.num_kernels else ()
+    return tuple(sorted(symbol.removeprefix(_RENAMED) for symbol in symbols))
+
+
+def new_kernel(program: cl.Program, name: str) -> cl.Kernel:
+    """Make a kernel object for one of `kernel_names`."""
+    renamed = _RENAMED + name in program.kernel_names.split(";")
+    return cl.Kernel(program, _RENAMED * renamed + name)
+
+
+class Variants:
+    """Builds one snapshot, and variants of it that tell about its kernels."""
+
+    def __init__(
+        self,
+        context: cl.Context,
+        devices: Sequence[cl.Device],
+        facts: Sequence[DeviceFacts],
+        snapshot: Snapshot,
+    ) -> None:
+        self._context = context
+        self._devices = list(dict.fromkeys(devices))
+        self._facts = facts
+        self.snapshot = snapshot
+        self.quirks = quirks_of(facts[0])
+        self._target = " and ".join(dict.fromkeys(one.name for one in facts)) + " (OpenCL)"
+
+    @cached_property
+    def texts(self) -> list[Flat | None]:
+        """Each unit's text, or None for a binary."""
+        return [flatten(unit) if unit.binary is None else None for unit in self.snapshot.units]
+
+    def build(self) -> tuple[cl.Program, str, bool]:
+        """Return the program, its log, and whether it was built with argument info."""
+        try:
+            return *self._build(arg_info=True), True
+        except Refused:
+            if not self.quirks.arg_info_needs_parameters:
+                raise
+        return *self._build(arg_info=False), False
+
+    def load(self, binaries: Sequence[bytes]) -> cl.Program:
+        """Make the program from its own earlier binaries. Raises cl.Error or CallFailed."""
+        program = cl.Program(self._context, self._devices, list(binaries))
+        driver.build(program, self._devices, "")
+        return program
+
+    def binaries(self, program: cl.Program) -> tuple[bytes, ...]:
+        """Fetch what `load` takes. PoCL compiles every kernel to machine code to answer."""
+        made = dict(zip(program.devices, program.binaries, strict=False))
+        # Where PoCL names a parent in place of its parts, that binary serves them all.
+        return tuple(
+            bytes(made.get(device) or next(iter(made.values()))) for device in self._devices
+        )
+
+    def variant(self, before: str = "", after: str = "", unit: int | None = None) -> cl.Program:
+        """Build with text put around one unit, or all. With no `after`, ask for argument info."""
+        return self._build(not after, (before, after, unit))[0]
+
+    def _build(
+        self, arg_info: bool, change: tuple[str, str, int | None] | None = None
+    ) -> tuple[cl.Program, str]:
+        units = self.snapshot.units
+        parts, logs = [], []
+        for index, (unit, flat) in enumerate(zip(units, self.texts, strict=True)):
+            options = list(unit.options)
+            if flat is None:
+                part = self._from_binary(unit.binary or b"")
+            else:
+                before, after = change[:2] if change and change[2] in (None, index) else ("", "")
+                text = _NO_WARNINGS * bool(change) + before + flat.text + after
+                part = driver.from_source(self._context, text.encode())
+                options += [_ARG_INFO] * arg_info
+                if change:  # the real build has given the warnings
+                    options = [option for option in options if option != "-Werror"]
+            parts.append(part)
+            if len(units) == 1 or flat or (unit.binary or b"").startswith(_SPIRV):
+                logs.append(self._compile(part, unit, flat, " ".join(options), len(units) == 1))
+        if len(parts) > 1:
+            parts = [self._link(parts, arg_info)]
+            logs.append(self._log(parts[0]))
+        return parts[0], "\n".join(filter(None, logs))
+
+    def _from_binary(self, binary: bytes) -> cl.Program:
+        problem = f"program {self.snapshot.name!r} cannot be loaded on {self._target}"
+        spirv = binary.startswith(_SPIRV)
+        if spirv and not all(has_feature(facts, "spirv") for facts in self._facts):
+            raise BuildError(
+                f"{problem}: it is SPIR-V, which this driver does not take. "
+                "Add `requires: [spirv]` to its device, or give source."
+            )
+        try:
+            if spirv:
+                return cl.Program(self._context, binary)
+            return cl.Program(self._context, self._devices, [binary] * len(self._devices))
+        except cl.Error as error:
+            raise BuildError(
+                f"{problem} ({error}). A device binary suits only the device and driver that made "
+                "it: build it again here, or give source."
+            ) from None
+
+    def _compile(
+        self, part: cl.Program, unit: Snapshot, flat: Flat | None, options: str, whole: bool
+    ) -> str:
+        failure = None
+        try:
+            given = " ".join([*self.quirks.build_options, options])
+            (driver.build if whole else driver.compile_unit)(part, self._devices, given)
+        except driver.CallFailed as error:
+            failure = f"{error}; options: {options}"
+        log = self._log(part)
+        log = restore_positions(log, unit, flat) if flat else log
+        if failure:
+            error_with_lines = build_error(unit, self._target, log or failure)
+            raise Refused(str(error_with_lines), error_with_lines.log)
+        return log
+
+    def _link(self, parts: list[cl.Program], arg_info: bool) -> cl.Program:
+        options = _ARG_INFO if arg_info and self.quirks.link_needs_arg_info else ""
+        try:
+            return driver.link(self._context, self._devices, options, parts)
+        except driver.CallFailed as error:
+            raise Refused(
+                f"program {self.snapshot.name!r} failed to link for {self._target} ({error}). "
+                "Check that each function is defined in exactly one unit.",
+                str(error),
+            ) from None
+
+    def _log(self, part: Any) -> str:
+        logs = (part.get_build_info(device, cl.program_build_info.LOG) for device in self._devices)
+        return "\n".join(dict.fromkeys(_NOISE.sub("", log).strip() for log in logs)).strip()

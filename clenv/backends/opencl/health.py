@@ -1,0 +1,191 @@
+"""The state of the OpenCL drivers."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shlex
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from clenv.backends.discovery import listing
+from clenv.backends.health import Finding, cache_findings
+from clenv.backends.isolation import Outcome, Prober
+from clenv.backends.opencl.icd_files import (
+    Registration,
+    installed_gpu_drivers,
+    registered,
+    vendors_folder,
+)
+from clenv.backends.opencl.quirks import INSTALL_LD, POCL
+from clenv.devices.inventory import Inventory, PlatformFacts
+from clenv.devices.names import vendors_of
+
+_INSTALL = "Install your GPU's OpenCL driver, or the extra pyclenv[cpu] to run on the CPU."
+
+
+def examine_drivers(prober: Prober, findings: list[Finding]) -> tuple[Inventory, Prober]:
+    """Add findings. Return the platforms, and a prober that avoids drivers which are fatal."""
+    registrations = registered()
+    # One fatal driver takes the loader down with it, and would hide all the others.
+    harmless = [one for one in registrations if _survives_loading(one, prober, findings)]
+    if harmless != registrations:
+        prober = _with_only(harmless, prober)
+    listed = prober.run(listing, "opencl")
+    if listed.failure and harmless and not _list_with([], prober).failure:
+        alone = {one: _list_with([one], prober) for one in harmless}
+        findings += [_fatal(one, outcome) for one, outcome in alone.items() if outcome.failure]
+        prober = _with_only([one for one in harmless if not alone[one].failure], prober)
+        listed = prober.run(listing, "opencl")
+    if listed.failure:
+        message = f"Listing OpenCL's devices {listed.detail}."
+        remedy = "Reinstall pyopencl and the OpenCL drivers. On a slow machine, raise --timeout."
+        findings.append(Finding("error", f"driver-{listed.failure}", message, remedy))
+        return Inventory(platforms=()), prober
+    inventory = Inventory.model_validate(listed.value["inventory"])
+    findings += _from_notes(listed.value["notes"], inventory)
+    findings += _duplicates(inventory.platforms, listed.value["loader_order"])
+    findings += map(_empty, (one for one in inventory.platforms if not one.devices))
+    findings += _unregistered(registrations, inventory, prober)
+    return inventory, prober
+
+
+def _with_only(registrations: Sequence[Registration], prober: Prober) -> Prober:
+    folder = prober.folder()
+    for index, registration in enumerate(registrations):
+        (folder / f"{index:03}.icd").write_text(registration.library, errors="surrogateescape")
+    return prober.with_variables(OCL_ICD_VENDORS=str(folder), OCL_ICD_FILENAMES=None)
+
+
+def _list_with(registrations: Sequence[Registration], prober: Prober) -> Outcome:
+    return _with_only(registrations, prober).run(listing, "opencl")
+
+
+def _survives_loading(one: Registration, prober: Prober, findings: list[Finding]) -> bool:
+    if one.unreadable:
+        remedy = "Make it a readable file whose one line names the driver's library, or remove it."
+        findings.append(Finding("warning", "icd-broken", f"{one.source} {one.unreadable}.", remedy))
+        return True
+    outcome = prober.run(_load_driver, one.library)
+    if outcome.failure:
+        findings.append(_fatal(one, outcome))
+    elif reason := outcome.value.get("unloadable"):
+        message = f"{one.source} names {one.library!r}, which cannot be used: {reason}."
+        remedy = f"Reinstall that driver, or {_removal(one)}."
+        if one.library != one.library.strip():
+            remedy = "Remove the spaces or line ends around the name."
+        findings.append(Finding("warning", "icd-broken", message, remedy))
+    elif not outcome.value["platforms"]:
+        message = f"The driver {one.library}, named by {one.source}, offers no platform."
+        remedy = f"Check that its hardware is here and its module loaded, or {_removal(one)}."
+        findings.append(Finding("warning", "icd-idle", message, remedy))
+    return not outcome.failure
+
+
+def _removal(one: Registration) -> str:
+    return f"remove {one.source}" if one.source.endswith(".icd") else f"take it out of {one.source}"
+
+
+def _fatal(one: Registration, outcome: Outcome) -> Finding:
+    message = f"The driver {one.library}, named by {one.source}, {outcome.detail}."
+    remedy = f"It stops every OpenCL program. Update or reinstall it, or {_removal(one)}."
+    remedy += " On a slow machine, raise --timeout." * (outcome.failure == "hung")
+    return Finding("error", f"driver-{outcome.failure}", message, remedy)
+
+
+def _from_notes(notes: Sequence[str], inventory: Inventory) -> Iterator[Finding]:
+    failures = [note for note in notes if "no driver offers a device" not in note]
+    for note in failures:
+        # A note is one sentence on the fault, then its remedy.
+        message, _, remedy = note.rpartition("). ")
+        code = "no-pyopencl" if "cannot be imported" in note else "platform-failed"
+        yield Finding("warning", code, f"{message}).", remedy)
+    if not inventory.platforms and not failures:
+        message = f"No OpenCL driver (ICD) offers a platform. The loader reads {vendors_folder()}."
+        yield Finding("warning", "no-icd", message, _INSTALL)
+
+
+def _duplicates(
+    platforms: Sequence[PlatformFacts], loader_order: Sequence[int | None]
+) -> Iterator[Finding]:
+    listed = [platforms[position] for position in loader_order if position is not None]
+    for name, count in Counter(platform.name for platform in listed).items():
+        if count > 1:
+            versions = "; ".join(one.version or "unknown" for one in listed if one.name == name)
+            yield Finding(
+                "warning",
+                "duplicate-platform",
+                f"The platform {name} is listed {count} times ({versions}).",
+                f"Keep one of its entries in {vendors_folder()}, OCL_ICD_FILENAMES and the extra "
+                "pyclenv[cpu], or choose between versions with `version` under `platforms`.",
+            )
+
+
+def _empty(platform: PlatformFacts) -> Finding:
+    remedy = {
+        "rusticl": "Set RUSTICL_ENABLE to your GPU's Mesa driver, such as radeonsi or iris.",
+        POCL: "Check POCL_DEVICES, and that PoCL's cache is writable.",
+    }.get(
+        platform.name,
+        "If its hardware is here, check its kernel module, and your access to /dev/dri and "
+        "/dev/kfd (the groups render and video). If not, this is harmless.",
+    )
+    return Finding("note", "platform-empty", f"The platform {platform.name} has no device.", remedy)
+
+
+def _unregistered(
+    registrations: Sequence[Registration], inventory: Inventory, prober: Prober
+) -> Iterator[Finding]:
+    named = {Path(one.library).name.partition(".so")[0] for one in registrations}
+    served = {
+        vendor
+        for found in inventory.found()
+        if found.facts.type == "gpu"
+        for vendor in vendors_of(found.platform.vendor)
+    }
+    for vendor, library in installed_gpu_drivers():
+        if vendor in served or library.name.partition(".so")[0] in named:
+            continue
+        if (prober.run(_load_driver, str(library)).value or {}).get("platforms"):
+            folder, quoted = vendors_folder(), shlex.quote(str(library))
+            icd = shlex.quote(str(folder / f"{vendor}.icd"))
+            yield Finding(
+                "warning",
+                "icd-unregistered",
+                f"The GPU driver {library} is installed, but no .icd file names it.",
+                f"Run `mkdir -p {shlex.quote(str(folder))} && echo {quoted} > {icd}`, as root if "
+                f"need be, or set OCL_ICD_FILENAMES={quoted}.",
+            )
+
+
+def _load_driver(library: str) -> dict[str, Any]:
+    """Do to one OpenCL driver what the loader does, which keeps quiet about what goes wrong."""
+    try:
+        driver = ctypes.CDLL(library)
+    except OSError as error:
+        return {"unloadable": str(error)}
+    lookup = getattr(driver, "clGetExtensionFunctionAddress", None)
+    if lookup is not None:
+        lookup.restype = ctypes.c_void_p
+    if lookup is None or not (address := lookup(b"clIcdGetPlatformIDsKHR")):
+        return {"unloadable": "it is not an OpenCL driver"}
+    count = ctypes.c_uint()
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p)
+    status = signature(address)(0, None, ctypes.byref(count))
+    return {"platforms": 0 if status else count.value}
+
+
+def examine_host(inventory: Inventory) -> Iterator[Finding]:
+    """Yield findings on what PoCL needs from the host."""
+    if not any(platform.name == POCL for platform in inventory.platforms):
+        return
+    if shutil.which("ld") is None:
+        message = "The linker `ld` is not on the PATH. PoCL needs it at a kernel's first launch."
+        yield Finding("warning", "no-linker", message, INSTALL_LD)
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    folder = Path(os.environ.get("POCL_CACHE_DIR") or home / "pocl")
+    effect = "It then has no device, or cannot build."
+    yield from cache_findings("PoCL", folder, "POCL_CACHE_DIR", effect)

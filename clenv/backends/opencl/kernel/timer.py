@@ -1,0 +1,92 @@
+"""Device times of OpenCL launches."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+
+from clenv.backends.opencl.driver import driver
+from clenv.backends.opencl.kernel.launcher import OpenCLStep
+from clenv.launch.steps import Timing
+
+_PROFILING = cl.command_queue_properties.PROFILING_ENABLE
+
+
+@dataclass(frozen=True, slots=True)
+class _Timing:
+    event: cl.Event
+    origin: tuple[int, float]
+
+    def done(self) -> bool:
+        return self.event.command_execution_status <= cl.command_execution_status.COMPLETE
+
+    def read(self) -> tuple[float, float]:
+        with driver("time a kernel"):
+            self.event.wait()
+            device, host = self.origin
+            start, end = self.event.profile.start, self.event.profile.end
+        return host + (start - device) * 1e-9, host + (end - device) * 1e-9
+
+
+@dataclass(frozen=True, slots=True)
+class _Instant:
+    """A launch of no work-items. It is a marker, and NVIDIA gives those no times."""
+
+    moment: float
+
+    def done(self) -> bool:
+        return True
+
+    def read(self) -> tuple[float, float]:
+        return self.moment, self.moment
+
+
+class OpenCLTimer:
+    """A queue made without profiling cannot gain it, so its launches run on a twin that has it."""
+
+    def __init__(self, queues: Sequence[Any], devices: Sequence[cl.Device]) -> None:
+        with driver("start timing"):
+            self._queues = queues
+            self._timed = [
+                queue
+                if queue.properties & _PROFILING
+                else cl.CommandQueue(queue.context, device, queue.properties | _PROFILING)
+                for queue, device in zip(queues, devices, strict=True)
+            ]
+            # Queues on one device share its clock, so they share one origin and can be compared.
+            origins = {device: _origin(queues[0].context, device) for device in set(devices)}
+            self._origins = [origins[device] for device in devices]
+
+    def __call__(self, step: OpenCLStep) -> tuple[cl.Event, Timing]:
+        if 0 in step.geometry[0]:
+            return step.run(), _Instant(time.perf_counter())
+        index = step.site.queue
+        queue, timed = self._queues[index], self._timed[index]
+        if timed is queue:
+            event = step.run()
+        else:
+            with driver("time a kernel"):
+                earlier = cl.enqueue_marker(queue)
+                queue.flush()
+                event = step.run(timed, [earlier])
+                timed.flush()
+                cl.enqueue_barrier(queue, wait_for=[event])
+        return event, _Timing(event, self._origins[index])
+
+
+def _origin(context: cl.Context, device: cl.Device) -> tuple[int, float]:
+    """Return one moment on the device's clock and on the host's."""
+    # A queue of its own, so as not to wait for the user's work.
+    queue = cl.CommandQueue(context, device, _PROFILING)
+    buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+    moments = []
+    for _ in range(3):
+        event = cl.enqueue_copy(queue, buffer, bytes(4))  # NVIDIA gives a marker no times
+        event.wait()
+        moments.append((event.profile.end, time.perf_counter()))
+    # The host always learns of the end late, so the least difference is the truest.
+    return min(moments, key=lambda moment: moment[1] - moment[0] * 1e-9)

@@ -1,0 +1,49 @@
+"""Where drivers depart from the standard, or from each other. Only this file knows their names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from clenv.devices.facts import DeviceFacts
+
+POCL = "Portable Computing Language"
+INSTALL_LD = "Install binutils, as with `apt install binutils` or `dnf install binutils`."
+
+# The clang inside a driver writes "1 warning generated." to standard error unless it is given this.
+_NO_COUNT = "-fno-caret-diagnostics"
+
+
+@dataclass(frozen=True, slots=True)
+class Quirks:
+    """The defaults suit a driver of which nothing is known."""
+
+    build_options: tuple[str, ...] = ()
+    """Options to put before the user's."""
+    arg_info_needs_parameters: bool = False
+    """A kernel with no parameters fails to build when argument info is asked for."""
+    link_needs_arg_info: bool = False
+    """Argument info is kept only if the link asks for it too. It is no link option elsewhere."""
+    cheap_binaries: bool = False
+    """Fetching a program's binaries costs little. On PoCL it took 20 times as long as the build."""
+    allocates_late: bool = False
+    """Memory is taken on first use, and the process crashes if there is none then."""
+    needs_ld: bool = False
+    """It runs `ld` at a kernel's first launch, not at its build."""
+
+
+def quirks_of(facts: DeviceFacts) -> Quirks:
+    """Return what to allow for on a device."""
+    if facts.platform == POCL:
+        # PoCL (3.0 to 7.1) takes only OpenCL's own options, but clang splits them at tabs too.
+        # A PoCL that kept the tab would merely define an unused macro.
+        return Quirks(
+            build_options=(f"-DCLENV_QUIET=\t{_NO_COUNT}",),
+            link_needs_arg_info=True,
+            allocates_late=facts.type == "cpu",  # PoCL 3
+            needs_ld=facts.driver_version == "3.0-rc2",  # the one in pyopencl's wheel
+        )
+    if facts.platform == "Oclgrind":  # 21.10. pyopencl's headers ask for the macro
+        return Quirks(build_options=(_NO_COUNT, "-DPYOPENCL_USING_OCLGRIND"))
+    if "NVIDIA" in (facts.platform or ""):  # driver 580, which has no option to drop the count
+        return Quirks(arg_info_needs_parameters=True, cheap_binaries=True)
+    return Quirks()

@@ -1,1 +1,0 @@
-"""Programs as frozen text: snapshots of their sources and headers."""

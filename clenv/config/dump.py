@@ -1,0 +1,87 @@
+"""A Config as plain data, which stands for it apart from its files and layers."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import BaseModel
+
+from clenv.config.layout import Config
+from clenv.config.models.fields import PORTABLE, RELATIVE_TO
+from clenv.config.models.programs import CODE_KEYS, Program, Unit
+from clenv.config.reading import variables
+from clenv.config.reading.tree import KeyPath
+
+
+def dump_config(config: Config) -> dict[str, Any]:
+    """Return JSON data from which `load_dict(data, config.folder)` gives the same config.
+
+    It has the keys that were written, with layers merged, variables expanded and paths relative
+    to `config.folder`. The order of entries matters, so do not sort its keys.
+    """
+    return {"version": config.document.version, **_escaped(_written(config), ())}
+
+
+def config_digest(config: Config) -> str:
+    """Return the SHA-256, in hex, of what a config means. The text of its files is no part of it.
+
+    Layers, spelling, defaults that are written out and the folder's place do not count. The order
+    of entries does. A path that leaves the folder counts by its last part.
+    """
+    data = [config.document.version, config_essence(config)]
+    return hashlib.sha256(json.dumps(data, separators=(",", ":")).encode()).hexdigest()
+
+
+def config_essence(config: Config) -> dict[str, Any]:
+    """Return the JSON data that the digest is made of: every value that is not a default."""
+    essence: dict[str, Any] = _essence(config.document, _written(config, portable=True))
+    return essence
+
+
+def _written(config: Config, portable: bool = False) -> dict[str, Any]:
+    context = {RELATIVE_TO: config.folder, PORTABLE: portable}
+    return config.document.model_dump(
+        mode="json", exclude_unset=True, by_alias=True, context=context
+    )
+
+
+def _escaped(data: Any, path: KeyPath) -> Any:
+    if variables.holds_code(path):
+        return data
+    if isinstance(data, dict):
+        return {key: _escaped(item, (*path, key)) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_escaped(item, (*path, i)) for i, item in enumerate(data)]
+    return variables.escape(data) if isinstance(data, str) else data
+
+
+def _essence(value: object, data: Any) -> Any:
+    """Return the dump `data` of `value`, with each model's keys sorted and its defaults dropped."""
+    if isinstance(value, BaseModel) and isinstance(data, dict):
+        return {
+            name: _essence(getattr(value, name), data[field.alias or name])
+            for name, field in sorted(type(value).model_fields.items())
+            if _says_something(value, name)
+        }
+    if isinstance(value, dict) and isinstance(data, dict):
+        return {
+            key: _essence(item, data[key]) for key, item in zip(data, value.values(), strict=True)
+        }
+    if isinstance(value, tuple) and isinstance(data, list):
+        return [_essence(*pair) for pair in zip(value, data, strict=True)]
+    return data
+
+
+def _says_something(model: BaseModel, name: str) -> bool:
+    if name not in model.model_fields_set:
+        return False
+    value = getattr(model, name)
+    default = type(model).model_fields[name].get_default(call_default_factory=True)
+    if isinstance(value, BaseModel) and default is not None:
+        return any(_says_something(value, key) for key in type(value).model_fields)
+    # An empty list in a block or a linked unit replaces the one that it would inherit.
+    inherits = isinstance(model, Unit) and not isinstance(model, Program) and name not in CODE_KEYS
+    # The only nulls that survive validation are those with a meaning of their own.
+    return value is None or value != default or (inherits and value == ())

@@ -1,0 +1,1 @@
+"""Several trees to one: `extends`, profiles and overrides."""

@@ -1,0 +1,149 @@
+"""The files that `extends` reaches, in the order in which they are merged."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import Field
+
+from clenv.config.models.document import Document, format_version
+from clenv.config.models.fields import Many, Words
+from clenv.config.models.validation import unknown_key
+from clenv.config.reading import files, variables
+from clenv.config.reading.files import MAX_FILE_SIZE
+from clenv.config.reading.tree import Budget, Node, Text
+from clenv.config.reading.yaml_text import read_yaml
+from clenv.errors import ConfigError, Problem, report
+
+MAX_EXTENDS_DEPTH = 32
+MAX_LAYERS = 256
+
+
+class File(Document):
+    """A clenv environment, or a layer of one. The order of entries gives their indices."""
+
+    extends: Many[Words] = ()
+    """Files that this one is merged over, left to right: paths, or `pkg://PACKAGE/path`."""
+    profiles: dict[str, Document] = Field(default_factory=dict)
+    """Layers by name, merged over the file when --profile or CLENV_PROFILE chooses them."""
+    editor_schema: Words | None = Field(None, alias="$schema")
+    """Where an editor finds this schema. clenv ignores it."""
+
+
+_KEYS = [field.alias or name for name, field in File.model_fields.items()]
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One file: its sections, and apart from them its `profiles`."""
+
+    body: Node
+    profiles: Node
+
+
+def read_layer(path: Path, name: str, folder: files.Folder, problems: list[Problem]) -> Node:
+    """Parse a file. Raises ValueError with the reason if it cannot be read."""
+    return read_yaml(files.decode(files.read_bytes(path, MAX_FILE_SIZE)), name, folder, problems)
+
+
+def refuse_newer(tree: Node) -> None:
+    """Raise for a later format alone, since the rest of the file cannot be judged."""
+    node, found = tree.find(["version"])
+    if found and isinstance(node.value, str) and node.value.removesuffix(".0").isdecimal():
+        try:
+            format_version(node.value)
+        except ValueError as error:
+            raise ConfigError(tree.problem(found, f"{error}.")) from None
+
+
+def gather(tree: Node, path: Path | None, problems: list[Problem]) -> list[Layer]:
+    """Return all that `tree` extends, then itself. A file reached twice keeps its first place.
+
+    A layer that is missing raises, since what the others lack without it is no mistake of theirs.
+    """
+    layers: list[Layer] = []
+    done: set[str] = set()
+    bases = _Bases(problems)
+
+    def visit(tree: Node, chain: dict[str, str]) -> None:
+        refuse_newer(tree)
+        for base in _bases(tree, problems):
+            try:
+                place, name, folder = _resolve(base, tree.location.file)
+                identity = os.path.realpath(place)
+                _check_chain(chain, identity, name)
+                if identity not in done:
+                    visit(bases.read(place, name, folder), {**chain, identity: name})
+                    done.add(identity)
+            except ValueError as error:
+                problem = Problem(f"{error}.", base.location, ("extends",))
+                raise report([*problems, problem]) from None
+        layers.append(_split(tree, problems))
+
+    visit(tree, {os.path.realpath(path) if path else "": tree.location.file})
+    return layers
+
+
+def _bases(tree: Node, problems: list[Problem]) -> list[Node]:
+    written = tree.entries.get("extends")
+    if written is None or written.value is None:
+        return []
+    unset: list[Problem] = []
+    written = variables.expand(written, unset, ("extends",))
+    if unset:
+        raise report([*problems, *unset])
+    return written.value if isinstance(written.value, list) else [written]
+
+
+def _resolve(base: Node, extender: str) -> tuple[Path, str, files.Folder]:
+    if not isinstance(base.value, Text) or not base.value.strip():
+        raise ValueError("expected a file's path. Write extends: [site.yaml], or remove the key")
+    anchored = files.anchor(base.value, base.value.folder)
+    place = files.locate(anchored)
+    if anchored.startswith(files.PACKAGE_SCHEME):
+        return place, anchored, anchored.rpartition("/")[0]
+    name = anchored if Path(extender).is_absolute() else files.display_name(anchored, Path.cwd())
+    return place, name, Path(os.path.realpath(place.parent))
+
+
+def _check_chain(chain: dict[str, str], identity: str, name: str) -> None:
+    route = " -> ".join([*chain.values(), name])
+    if identity in chain:
+        raise ValueError(f"these files extend each other in a cycle: {route}. Remove one link")
+    if len(chain) > MAX_EXTENDS_DEPTH:
+        raise ValueError(f"files extend over {MAX_EXTENDS_DEPTH} deep: {route}. Merge some")
+
+
+class _Bases:
+    """Reads the files that are extended, which together have the limits of one file."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        self._problems = problems
+        self._budget = Budget()
+        self._count = self._size = 0
+
+    def read(self, place: Path, name: str, folder: files.Folder) -> Node:
+        try:
+            data = files.read_bytes(place, MAX_FILE_SIZE)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        self._count += 1
+        self._size += len(data)
+        if self._count > MAX_LAYERS or self._size > MAX_FILE_SIZE:
+            raise ValueError(
+                f"with {name}, the files that are extended pass the limit of {MAX_LAYERS} files "
+                f"or {MAX_FILE_SIZE >> 20} MiB. Merge some, and keep code in files of its own"
+            )
+        return read_yaml(files.decode(data), name, folder, self._problems, self._budget)
+
+
+def _split(tree: Node, problems: list[Problem]) -> Layer:
+    if isinstance(tree.value, list | Text):
+        found = "a list" if isinstance(tree.value, list) else repr(tree.value[:60])
+        message = f"expected a map, found {found}. Its keys are: {', '.join(_KEYS)}."
+        raise report([*problems, tree.problem((), message)])
+    problems += [unknown_key(tree, (key,), _KEYS) for key in tree.entries if key not in _KEYS]
+    body = {key: node for key, node in tree.entries.items() if key in Document.model_fields}
+    return Layer(replace(tree, value=body), tree.entries.get("profiles", Node(None, tree.location)))

@@ -1,0 +1,100 @@
+"""The file format: its sections, and the models of contexts, queues and handles."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from clenv.apis import Api
+from clenv.config.models.base import Model
+from clenv.config.models.cuda import CudaContext, CudaQueue
+from clenv.config.models.fields import Flag, OneOrMore, reference
+from clenv.config.models.programs import Program
+from clenv.config.models.selectors import Platform, Selector
+from clenv.config.reading.scalars import whole_number
+
+FORMAT_VERSION = 1
+
+
+def format_version(value: object) -> int:
+    """Read a `version` key, refusing a format from the future."""
+    version = whole_number(str(value).removesuffix(".0"), "a format version, such as 1", least=1)
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"this is format version {version}, and this clenv reads up to {FORMAT_VERSION}. "
+            "Upgrade pyclenv"
+        )
+    return version
+
+
+Version = Annotated[Literal[1], BeforeValidator(format_version)]
+
+
+class Context(Model):
+    """A context over one device, or several on one OpenCL platform."""
+
+    devices: OneOrMore[Annotated[str, reference("devices")]] = ()
+    """Entries of `devices`. Their order gives the device indices."""
+    cuda: CudaContext = Field(default_factory=CudaContext)
+    """Applies when the context lands on CUDA."""
+
+
+class OpenCLQueue(Model):
+    """Queue properties that only OpenCL has."""
+
+    out_of_order: Flag = False
+    """Let commands run in any order that their events allow."""
+
+
+class Queue(Model):
+    """An OpenCL command queue or a CUDA stream."""
+
+    context: Annotated[str, reference("contexts")] | None = None
+    """The context it belongs to."""
+    device: Annotated[str, reference("devices")] | None = None
+    """Which of the context's devices it feeds."""
+    profiling: Flag = False
+    """Let events on this queue be timed."""
+    opencl: OpenCLQueue = Field(default_factory=OpenCLQueue)
+    """Applies when the context lands on OpenCL."""
+    cuda: CudaQueue = Field(default_factory=CudaQueue)
+    """Applies when the context lands on CUDA."""
+
+    def asks_for(self, api: Api, key: str) -> bool:
+        """Is a flag set, here or in an API's block?"""
+        return any(getattr(keys, key, False) for keys in (self, getattr(self, api, None)))
+
+
+class Handle(Model):
+    """What one subsystem is given."""
+
+    _meaningful_nulls = ("program",)
+
+    context: Annotated[str, reference("contexts")] | None = None
+    """Its context. It follows from the other keys where they are given."""
+    device: Annotated[str, reference("devices")] | None = None
+    """Its device, which is that of its first queue."""
+    queues: OneOrMore[Annotated[str, reference("queues")]] = ()
+    """Its queues, all in one context. Kernels run on the first."""
+    program: Annotated[str, reference("programs")] | None = None
+    """Its program. Left out, it is the context's only program; null means none."""
+
+
+class Document(Model):
+    """A clenv environment. In each section, the order of the entries gives their indices."""
+
+    version: Version = 1
+    """The version of the file format. Left out, it is 1."""
+    platforms: dict[str, Platform] = Field(default_factory=dict)
+    """Platforms by name. Left out, each context may land on any."""
+    devices: dict[str, OneOrMore[Selector]] = Field(default_factory=dict)
+    """Devices by name: a selector, or alternatives tried in order. Left out, the best device."""
+    contexts: dict[str, Context] = Field(default_factory=dict)
+    """Contexts by name. Left out, each device has one, with the device's name."""
+    queues: dict[str, Queue] = Field(default_factory=dict)
+    """Queues by name. A context that declares none has one for each device."""
+    programs: dict[str, Program] = Field(default_factory=dict)
+    """Programs by name."""
+    handles: dict[str, Handle] = Field(default_factory=dict)
+    """Handles by name."""

@@ -1,0 +1,236 @@
+"""Field types that give typed text its meaning, each with its own message for bad input."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    SerializationInfo,
+    ValidationInfo,
+)
+
+from clenv.config.models import spellings
+from clenv.config.reading import files
+from clenv.config.reading.scalars import FLAGS, byte_size, choice, flag, text_of, whole_number
+from clenv.config.reading.tree import RESET, Text
+from clenv.errors import suggest
+
+T = TypeVar("T")
+
+# Keys of the context: validate without looking for files; dump paths relative to a folder; and
+# dump those that leave it by their portable names.
+SKIP_FILES = "skip_files"
+RELATIVE_TO = "relative_to"
+PORTABLE = "portable"
+
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
+# An escaped quote opens nothing, so a line with no closing quote is searched only once.
+C_LITERAL = "|".join(rf"(?<!\\){q}(?:\\.|[^{q}\\\n]++)*+{q}" for q in "\"'")
+_LONGEST_OPTION = 32_768
+_READS_FILES = ("-include", "--pre-include", "-imacros")
+_NAMES_FOLDER = ("-I", "--include-path", "-isystem", "-iquote", "-idirafter")
+
+
+def between(least: int, most: int) -> BeforeValidator:
+    """Accept a whole number within bounds."""
+
+    def read(value: object) -> int:
+        expected = f"a whole number from {least} to {most}"
+        if (number := whole_number(value, expected, least)) > most:
+            raise ValueError(f"expected {expected}, found {number}")
+        return number
+
+    return spellings.reader(read, spellings.whole(least, most))
+
+
+def one_of(literal: Any, **synonyms: str) -> BeforeValidator:
+    """Accept the members of a Literal, in any case."""
+    return spellings.reader(
+        lambda value: choice(literal, value, **synonyms),
+        spellings.words(get_args(literal), synonyms),
+    )
+
+
+def word_or_number(literal: Any, least: int) -> BeforeValidator:
+    """Accept the members of a Literal, or a whole number of at least `least`."""
+
+    def read(value: object) -> str | int:
+        word = text_of(value).strip().lower().replace("-", "_")
+        if word in get_args(literal):
+            return word
+        bound = " from 0" if least == 0 else ""
+        return whole_number(value, f"{', '.join(get_args(literal))} or a number{bound}", least)
+
+    return spellings.reader(
+        read, spellings.either(spellings.words(get_args(literal)), spellings.whole(least))
+    )
+
+
+def reference(section: str) -> BeforeValidator:
+    """Accept a name that the document declares under `section`."""
+
+    def check(value: object, info: ValidationInfo) -> str:
+        name = text_of(value)
+        declared: Mapping[str, object] | None = (info.context or {}).get(section)
+        if declared is not None and name not in declared:
+            advice = suggest(name, declared, section) if declared else "Declare it there."
+            raise ValueError(f"{name!r} is not declared under '{section}'. {advice}")
+        return name
+
+    return BeforeValidator(check)
+
+
+def _existing(kind: str, inline: bool = False) -> BeforeValidator:
+    def check(value: object, info: ValidationInfo) -> str:
+        typed = text_of(value)
+        if (info.context or {}).get(SKIP_FILES):
+            return typed
+        if inline and typed.startswith(files.INLINE_SCHEME):
+            try:
+                base64.b64decode(typed.removeprefix(files.INLINE_SCHEME), validate=True)
+            except binascii.Error:
+                raise ValueError("this is not valid base64. Encode it again, on one line") from None
+            return typed
+        anchored = files.anchor(typed, value.folder if isinstance(value, Text) else Path.cwd())
+        if not files.exists(path := files.locate(anchored)):
+            raise ValueError(f"there is no {kind} {typed!r} (looked for {path}). {_near(path)}")
+        if not (path.is_file() if kind == "file" else path.is_dir()):
+            raise ValueError(f"{typed!r} is not a {kind}. Name a {kind}")
+        return anchored
+
+    return BeforeValidator(check)
+
+
+def _relative(anchored: str, info: SerializationInfo) -> str:
+    folder = (info.context or {}).get(RELATIVE_TO)
+    if folder is None or anchored.startswith(files.INLINE_SCHEME):
+        return anchored
+    # A bundle's paths were never anchored.
+    name = files.display_name(anchored, folder) if Path(anchored).is_absolute() else anchored
+    if (info.context or {}).get(PORTABLE):
+        name = files.portable_name(name)
+    return f"./{name}" if name.startswith(("~", RESET, files.INLINE_SCHEME)) else name
+
+
+def _near(path: Path) -> str:
+    try:
+        advice = suggest(path.name, os.listdir(path.parent), "")  # noqa: PTH208
+    except (OSError, ValueError):
+        advice = ""
+    return advice if advice.endswith("?") else "Paths are relative to the file that has them."
+
+
+def _macro_name(value: object) -> str:
+    name = text_of(value)
+    if not _MACRO.fullmatch(name) or not name.isprintable():
+        raise ValueError(
+            f"{name!r} is not a macro name. Write NAME: value, with a space after the colon and "
+            'quotes around a value that has a comma, as in V: "f(1,2)"'
+        )
+    return name
+
+
+def _define(value: object) -> str:
+    if value is None:
+        return "1"
+    if isinstance(value, dict):
+        raise ValueError('YAML reads { } as a map. For C braces use quotes, as in V: "{1,2}"')
+    text = text_of(value)
+    if isinstance(value, Text) and not value.quoted:
+        if text.lower() in ("true", "false"):
+            return str(int(text.lower() == "true"))
+        if text == "NULL":
+            raise ValueError('NULL is ambiguous. Write "NULL" for the C macro, or null for -DNAME')
+    if re.search(r"[\n\r\0]", text) or text.rstrip().endswith(("\\", "??/")):
+        raise ValueError("a define cannot hold a line break or end in a backslash. Use one line")
+    if any(match[1] for match in re.finditer(rf"{C_LITERAL}|/\*.*?\*/|//.*|(/\*)", text)):
+        raise ValueError("this define opens a comment that it does not close. Add */")
+    return text
+
+
+def _kernel_name(value: object) -> str:
+    name = text_of(value).strip()
+    if name.count("<") != name.count(">") or name.count("(") != name.count(")"):
+        raise ValueError(
+            f"{name!r} is not a whole name: inside [ ], YAML splits at commas. "
+            'Use quotes, as in ["f<a,b>"]'
+        )
+    if not name or not name.isprintable():
+        raise ValueError(f"{name!r} is not a kernel name. Write it as the source does")
+    return name
+
+
+def _option(value: object) -> str:
+    option = text_of(value).strip()
+    if not option.isprintable():
+        raise ValueError("an option cannot hold a line break or a tab. List options one by one")
+    if len(option) > _LONGEST_OPTION:
+        raise ValueError(f"this option is over {_LONGEST_OPTION:,} characters. Use 'defines'")
+    try:
+        words = shlex.split(option)
+    except ValueError:
+        raise ValueError(f"{option!r} has an unclosed quote. Close it") from None
+    if any(word.startswith(_NAMES_FOLDER) for word in words):
+        raise ValueError(
+            "a folder in 'options' would depend on the working directory. "
+            "List it under 'include_dirs'"
+        )
+    if any(word.startswith(_READS_FILES) for word in words):
+        raise ValueError(
+            "the cache and the lock would not see changes to a file in 'options'. "
+            "List it first under 'sources'"
+        )
+    return option
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(items: tuple[T, ...]) -> tuple[T, ...]:
+    for position, item in enumerate(items):
+        if item in items[:position]:
+            raise ValueError(f"{item!r} is listed twice. Remove one")
+    return items
+
+
+def _filled(items: tuple[T, ...]) -> tuple[T, ...]:
+    if not items:
+        raise ValueError("the list is empty. Add an item, or remove the key")
+    return items
+
+
+def _words(value: object) -> str:
+    if not (text := text_of(value).strip()):
+        raise ValueError("the text is empty. Write some, or remove the key")
+    return text
+
+
+Words = Annotated[str, BeforeValidator(_words)]
+Code = Annotated[str, BeforeValidator(lambda value: "" if value is None else text_of(value))]
+Flag = Annotated[bool, spellings.reader(flag, spellings.flag(FLAGS))]
+FilePath = Annotated[str, _existing("file"), PlainSerializer(_relative)]
+BinaryPath = Annotated[str, _existing("file", inline=True), PlainSerializer(_relative)]
+Count = Annotated[int, spellings.reader(lambda value: whole_number(value), spellings.whole(0))]
+Size = Annotated[int, spellings.reader(byte_size, spellings.SIZE)]
+FolderPath = Annotated[str, _existing("folder"), PlainSerializer(_relative)]
+MacroName = Annotated[str, BeforeValidator(_macro_name)]
+Define = Annotated[str, BeforeValidator(_define)]
+KernelName = Annotated[str, BeforeValidator(_kernel_name)]
+Option = Annotated[str, BeforeValidator(_option)]
+
+# One item may stand for a list of one.
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed), spellings.ONE_FOR_A_LIST]
+OneOrMore = Annotated[
+    Many[T], AfterValidator(_filled), AfterValidator(_distinct), spellings.NOT_EMPTY
+]

@@ -1,0 +1,192 @@
+"""Models of a program, and the rule that gives each API its code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from clenv.apis import APIS, Api, traits
+from clenv.config.models.base import Model
+from clenv.config.models.cuda import JitOptions
+from clenv.config.models.fields import (
+    C_LITERAL,
+    BinaryPath,
+    Code,
+    Define,
+    FilePath,
+    Flag,
+    FolderPath,
+    KernelName,
+    MacroName,
+    Many,
+    Option,
+    Words,
+    reference,
+)
+from clenv.config.reading.files import INLINE_SCHEME
+from clenv.config.reading.tree import KeyPath, Node
+from clenv.errors import Problem
+
+CODE_KEYS = ("sources", "source", "binary")
+_INHERITED = ("defines", "include_dirs", "headers", "options")
+
+_NOT_CODE = re.compile(rf"//[^\n]*|/\*.*?(?:\*/|\Z)|{C_LITERAL}", re.DOTALL)
+
+
+class Unit(Model):
+    """Code, and what it is compiled with."""
+
+    sources: Many[FilePath] = ()
+    """Source files, joined in order: paths, or `pkg://PACKAGE/path`."""
+    source: Code | None = None
+    """Source text, in place of `sources`."""
+    binary: BinaryPath | None = None
+    """Compiled code, in place of source: SPIR-V, a device binary, PTX, a cubin or a fatbin."""
+    defines: dict[MacroName, Define] = Field(default_factory=dict)
+    """Macros, as typed. `true` and `false` are 1 and 0, no value is 1, and `""` is empty."""
+    include_dirs: Many[FolderPath] = ()
+    """Folders to search for headers, besides each source's own."""
+    headers: dict[Words, Code] = Field(default_factory=dict)
+    """Headers given as text, by the name that `#include` uses. They win over files."""
+    options: Many[Option] = ()
+    """Options for the compiler."""
+    kernels: Many[KernelName] = ()
+    """Kernels that must exist. On CUDA, this is how template instances are made."""
+
+    def code_keys(self) -> list[str]:
+        """Return which of the ways to give code are used."""
+        return [key for key in CODE_KEYS if getattr(self, key) not in (None, ())]
+
+    def code_by_api(self, otherwise: Iterable[Api]) -> dict[Api, dict[str, Any]]:
+        """Share this unit's code out. Code that does not tell its API serves `otherwise`."""
+        if self.source is not None:
+            return {api: {"source": self.source} for api in _apis_of(self.source) or otherwise}
+        if self.binary is not None:
+            told = _api_of_file(self.binary)
+            return {api: {"binary": self.binary} for api in ([told] if told else otherwise)}
+        suffixes = [(path, _api_of_file(path)) for path in self.sources]
+        return {
+            api: {"sources": tuple(path for path, its in suffixes if its in (api, None))}
+            for api in {its for _, its in suffixes if its} or (otherwise if suffixes else ())
+        }
+
+    def laid_over(self, base: dict[str, Any]) -> dict[str, Any]:
+        """Return `base` with this unit's keys, apart from its code, merged in."""
+        keys = dict(base)
+        for key in self.model_fields_set.difference(CODE_KEYS):
+            value = getattr(self, key)
+            keys[key] = keys.get(key, {}) | value if isinstance(value, dict) else value
+        return keys
+
+    def api_settings(self) -> dict[str, Any]:
+        """Return the keys that only one API's block has, as a snapshot holds them."""
+        return {}
+
+
+class Linked(Unit):
+    """A unit, with the others that are linked to it."""
+
+    link: Many[Unit] = ()
+    """Further units to link in. They inherit defines, include_dirs, headers and options."""
+
+
+class CudaLinked(Linked):
+    """A program's keys for CUDA."""
+
+    jit: JitOptions = Field(default_factory=JitOptions)
+    """Options for code generation and loading."""
+    lto: Flag = False
+    """Optimise across units when linking."""
+    device_runtime: Flag = False
+    """Link the device runtime, which kernels need to launch kernels."""
+
+    def api_settings(self) -> dict[str, Any]:
+        return {"jit": self.jit.stated(), "lto": self.lto, "device_runtime": self.device_runtime}
+
+
+class Program(Linked):
+    """A program, with code for one API or both."""
+
+    context: Annotated[str, reference("contexts")] | None = None
+    """The context to build it in."""
+    lazy: Flag = False
+    """Build it on first use, not when the environment opens."""
+    opencl: Linked | None = None
+    """Keys for OpenCL, merged over the common ones."""
+    cuda: CudaLinked | None = None
+    """Keys for CUDA, merged over the common ones."""
+
+    def blocks(self) -> dict[Api, Linked]:
+        """Return the APIs' blocks that were written."""
+        return {api: block for api in APIS if (block := getattr(self, api, None)) is not None}
+
+    def units(self) -> dict[Api, Linked]:
+        """Return the merged keys for each API that has code."""
+        blocks = self.blocks()
+        common = self.code_by_api(blocks)
+        base = {key: getattr(self, key) for key in Linked.model_fields if key not in CODE_KEYS}
+        units = {}
+        for api in APIS:
+            block = blocks.get(api) or Linked.model_construct()
+            code = {key: getattr(block, key) for key in block.code_keys()} or common.get(api)
+            if code:
+                keys = block.laid_over(base) | code
+                keys["link"] = tuple(_link_units(keys, api, "link" in block.model_fields_set))
+                units[api] = block.model_copy(update=keys)
+        return units
+
+
+def _link_units(keys: dict[str, Any], api: Api, in_block: bool) -> Iterator[Unit]:
+    inherited = {key: keys[key] for key in _INHERITED}
+    for unit in keys["link"]:
+        own = {key: getattr(unit, key) for key in unit.code_keys()}
+        if code := own if in_block else unit.code_by_api([api]).get(api):
+            yield Unit.model_construct(**unit.laid_over(inherited) | code)
+
+
+def _api_of_file(path: str) -> Api | None:
+    if path.startswith(INLINE_SCHEME):
+        return None
+    suffix = PurePosixPath(path).suffix.lower()
+    return next((api for api in APIS if suffix in traits(api).suffixes), None)
+
+
+def _apis_of(source: str) -> list[Api]:
+    code = _NOT_CODE.sub(" ", source)
+    return [api for api in APIS if re.search(traits(api).kernel_pattern, code)]
+
+
+def check_code(program: Program, tree: Node, path: KeyPath) -> list[Problem]:
+    """Return what is wrong with the way that a program gives its code."""
+    blocks: list[tuple[KeyPath, Linked]] = [(path, program)]
+    blocks += [((*path, api), block) for api, block in program.blocks().items()]
+    linked = [((*at, "link", i), unit) for at, block in blocks for i, unit in enumerate(block.link)]
+    written: list[tuple[KeyPath, Unit]] = [*blocks, *linked]
+    found = [
+        (at, f"code is given as both {' and '.join(keys)}. Keep one.")
+        for at, unit in written
+        if len(keys := unit.code_keys()) > 1
+    ]
+    no_code = "there is no code. Add 'sources', 'source' or 'binary'."
+    found += [(at, no_code) for at, unit in linked if not unit.code_keys()]
+
+    units = program.units()
+    if not units and not program.code_keys():
+        found.append((path, no_code))
+    elif not units:
+        keywords = " or ".join(traits(api).keyword for api in reversed(APIS))
+        clue = keywords if program.source is not None else "telling suffix"
+        advice = "Move it under " + " or ".join(f"'{api}:'" for api in reversed(APIS)) + "."
+        found.append((path, f"cannot tell which API this code is for: it has no {clue}. {advice}"))
+    # A key that only a compiler reads must have some source to reach.
+    parts = [part for unit in units.values() for part in (unit, *unit.link)]
+    if parts and all(part.binary is not None for part in parts):
+        for_source = ("defines", "include_dirs", "headers")
+        for at, unit in written:
+            message = "this cannot apply to a binary. Remove it, or build from source."
+            found += [((*at, key), message) for key in for_source if getattr(unit, key)]
+    return [tree.problem(at, message) for at, message in found]

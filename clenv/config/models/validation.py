@@ -1,0 +1,117 @@
+"""Validation of a tree against a model, with pydantic's errors put back where they were typed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from clenv.config.reading.python_data import from_python
+from clenv.config.reading.tree import RESET, KeyPath, Node
+from clenv.errors import Problem, report, suggest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validate(
+    model: type[M], tree: Node, problems: list[Problem], context: Mapping[str, Any] | None = None
+) -> M:
+    """Return the model, or raise one ConfigError with `problems` and all that pydantic finds."""
+    try:
+        valid = model.model_validate(tree.data(), context=context)
+    except ValidationError as error:
+        # A value that could not be read or expanded has had its report.
+        reported = {(p.location, p.path) for p in problems}
+        found = [_translate(details, model, tree) for details in error.errors()]
+        raise report(
+            [*problems, *(p for p in found if (p.location, p.path) not in reported)]
+        ) from None
+    if problems:
+        raise report(problems)
+    return valid
+
+
+def check_part(model: type[BaseModel], tree: Node, context: Mapping[str, Any]) -> list[Problem]:
+    """Return the mistakes in a part of a document that no other part or variable could mend."""
+
+    def is_certain(details: ErrorDetails) -> bool:
+        value = details["input"]
+        if details["type"] == "extra_forbidden" or details["loc"][-1:] == ("[key]",):
+            return True
+        if isinstance(value, dict):  # a rule over several keys
+            return not keys_at(model, details["loc"])
+        return value is not None and value != RESET and "${" not in str(value)
+
+    try:
+        model.model_validate(tree.data(), context=context)
+    except ValidationError as error:
+        certain = (d for d in error.errors() if d["type"] != "missing" and is_certain(d))
+        return [_translate(details, model, tree) for details in certain]
+    return []
+
+
+def _translate(details: ErrorDetails, model: type[BaseModel], tree: Node) -> Problem:
+    path: KeyPath = details["loc"]
+    kind = details["type"]
+    if kind == "extra_forbidden":
+        return unknown_key(tree, path, keys_at(model, path[:-1]))
+    if kind == "missing":
+        return tree.problem(path, f"the key {path[-1]!r} is missing. Add it.")
+    if kind in ("model_type", "dict_type"):
+        value = details["input"]
+        found = "a list" if isinstance(value, list) else repr(str(value)[:60])
+        keys = keys_at(model, path) if kind == "model_type" else []
+        form = f"Its keys are: {', '.join(keys)}." if keys else "Write each as name: value."
+        return tree.problem(path, f"expected a map, found {found}. {form}")
+    message = details["msg"].removeprefix("Value error, ")
+    message += "" if message.endswith((".", "?")) else "."
+    if path[-1:] == ("[key]",):
+        return _at_key(tree, path[:-1], message)
+    return tree.problem(path, message)
+
+
+def unknown_key(tree: Node, path: KeyPath, known: list[str]) -> Problem:
+    """Say that the key at the end of `path` is not one of `known`."""
+    key = str(path[-1])
+    advice = suggest(key, known, "keys here")
+    if ":" in key or "=" in key:
+        advice = "Write key: value, with a space after the colon."
+    return _at_key(tree, path, f"unknown key {key!r}. {advice}")
+
+
+def _at_key(tree: Node, path: KeyPath, message: str) -> Problem:
+    node, taken = tree.find(path)
+    return Problem(message, node.key_location or node.location, taken[:-1])
+
+
+def keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
+    """Return the fields of the model that `path` leads to. A map of names has none."""
+    steps = [step for step in path if isinstance(step, str)]
+    while steps:
+        if (field := model.model_fields.get(steps.pop(0))) is None:
+            return []
+        annotation = field.annotation
+        if getattr(annotation, "__origin__", None) is dict:
+            if not steps:
+                return []
+            steps = steps[1:]
+        inner = _model_in(annotation)
+        if inner is None:
+            return []
+        model = inner
+    return list(model.model_fields)
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def checked(model: type[M], data: Mapping[str, Any], caller: str) -> M:
+    """Validate a call's arguments as the same keys in a file would be."""
+    problems: list[Problem] = []
+    return validate(model, from_python(data, caller, Path.cwd(), problems), problems)

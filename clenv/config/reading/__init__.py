@@ -1,0 +1,1 @@
+"""Files and Python data to trees whose values remember where they were written."""

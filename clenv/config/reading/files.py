@@ -1,0 +1,121 @@
+"""Users' files on disk: where a path points, and the text behind its encoding."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import posixpath
+from pathlib import Path
+
+from clenv.errors import ConfigError
+
+DEFAULT_FILE = "clenv.yaml"
+MAX_FILE_SIZE = 1 << 20
+PACKAGE_SCHEME = "pkg://"
+INLINE_SCHEME = "base64:"
+OUTSIDE = ".../"
+UNDECODABLE = "\ufffd"
+
+StrPath = str | os.PathLike[str]
+# On disk, or the text of a `pkg://` folder.
+Folder = Path | str
+
+
+def decode(data: bytes) -> str:
+    """Return text with LF line ends and no byte-order mark.
+
+    A byte that is not valid becomes UNDECODABLE, which is harmless in a comment.
+    """
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    text = text.lstrip("\ufeff").removesuffix("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Read a file of at most `limit` bytes. Raises ValueError with the reason it cannot."""
+    try:
+        with path.open("rb") as stream:
+            # A pipe or a device gives no size, so the read is bounded too.
+            size = os.fstat(stream.fileno()).st_size
+            data = stream.read(size + 1) if size <= limit else b""
+            if len(data) > size:
+                data += stream.read(limit + 1 - len(data))
+    except FileNotFoundError:
+        raise ValueError("there is no such file. Check the path") from None
+    except OSError as error:
+        raise ValueError(f"cannot be read ({error.strerror}). Give a readable file") from None
+    if max(size, len(data)) > limit:
+        raise ValueError(f"is over the limit of {limit >> 20} MiB. Check that it is the right file")
+    return data
+
+
+def anchor(typed: str, folder: Folder) -> str:
+    """Make a path as typed in `folder` independent of the working directory."""
+    text = typed.replace("\\", "/")
+    if text.startswith(PACKAGE_SCHEME):
+        return text
+    text = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
+    if isinstance(folder, str):
+        package, _, inside = folder.removeprefix(PACKAGE_SCHEME).partition("/")
+        inside = posixpath.normpath(posixpath.join(inside, text))
+        if not Path(text).is_absolute() and inside.split("/")[0] != "..":
+            return f"{PACKAGE_SCHEME}{package}/{inside}"
+        folder = locate(folder)
+    path = folder / text
+    # ".." after a link means the target's parent, so such a path cannot be tidied as text.
+    return Path(os.path.realpath(path) if ".." in path.parts else path).as_posix()
+
+
+def locate(anchored: str) -> Path:
+    """Return where an anchored path is on disk, without importing a `pkg://` package."""
+    if not anchored.startswith(PACKAGE_SCHEME):
+        return Path(anchored)
+    package, _, inside = anchored.removeprefix(PACKAGE_SCHEME).partition("/")
+    # Given a dotted name, find_spec would import the parents.
+    top, *subpackages = package.split(".")
+    try:
+        spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None or not spec.submodule_search_locations:
+        raise ValueError(
+            f"{anchored} needs the package {top!r}, which is not installed. "
+            "Install it, or correct the name (it is the one you would import)"
+        )
+    places = [Path(root, *subpackages, inside) for root in spec.submodule_search_locations]
+    return next((place for place in places if exists(place)), places[0])
+
+
+def exists(path: Path) -> bool:
+    """Like Path.exists, but false for a name that the system refuses."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def display_name(anchored: str, root: Path) -> str:
+    """Name a file in a way that survives moving the folder `root`."""
+    if anchored.startswith(PACKAGE_SCHEME):
+        return anchored
+    try:
+        return Path(os.path.relpath(anchored, root)).as_posix()
+    except ValueError:  # another drive, on Windows
+        return anchored
+
+
+def portable_name(name: str) -> str:
+    """Keep only the last part of a display name that leaves its folder, as the rest varies."""
+    outside = name.split("/")[0] == ".." or os.path.isabs(name)  # noqa: PTH117
+    return OUTSIDE + posixpath.basename(name) if outside else name
+
+
+def find_file() -> Path | None:
+    """Return CLENV_FILE, else the nearest clenv.yaml here or above."""
+    if named := os.environ.get("CLENV_FILE"):
+        if not exists(Path(named)):
+            raise ConfigError(
+                f"CLENV_FILE names {named}, which does not exist. Correct or unset it."
+            )
+        return Path(named)
+    here = Path.cwd()
+    candidates = (folder / DEFAULT_FILE for folder in (here, *here.parents))
+    return next(filter(exists, candidates), None)

@@ -1,0 +1,64 @@
+"""Expansion of ${VAR} and ${VAR:-default} in a tree's values."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+
+from clenv.apis import APIS
+from clenv.config.reading.tree import RESET, KeyPath, Node, Text
+from clenv.errors import Problem
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*))?\})?")
+
+
+def holds_code(path: KeyPath) -> bool:
+    """Is this a program's `source` or `headers`, where text is never expanded?"""
+    # The first two steps are the section and the entry's name, and a define may have any name.
+    keys = [step for step in path[2:] if step not in (*APIS, "link")]
+    first = next((key for key in keys if isinstance(key, str)), None)
+    return path[:1] == ("programs",) and first in ("source", "headers")
+
+
+def expand(node: Node, problems: list[Problem], path: KeyPath = ()) -> Node:
+    """Return the tree with variables replaced. Those that cannot be join `problems`."""
+    value = node.value
+    if holds_code(path):
+        return node
+    if isinstance(value, dict):
+        entries = {key: expand(item, problems, (*path, key)) for key, item in value.items()}
+        return replace(node, value=entries)
+    if isinstance(value, list):
+        items = [expand(item, problems, (*path, i)) for i, item in enumerate(value)]
+        return replace(node, value=items)
+    if value is None or "${" not in value:
+        return node
+    try:
+        if (text := _REFERENCE.sub(_lookup, value)) == RESET:
+            raise ValueError(f"a variable cannot stand for {RESET}. Use a profile or an override.")
+        return replace(node, value=Text(text, value.quoted, value.folder))
+    except ValueError as error:
+        problems.append(Problem(str(error), node.location, path))
+        return node
+
+
+def escape(text: str) -> str:
+    """Return what expands to `text`."""
+    return text.replace("${", "$${")
+
+
+def _lookup(match: re.Match[str]) -> str:
+    name, default = match.groups()
+    if match[0] == "$${":
+        return "${"
+    if name is None:
+        raise ValueError(
+            "a variable is written ${NAME} or ${NAME:-default}. For a plain ${, write $${."
+        )
+    value = os.environ.get(name)
+    if default is not None:
+        return value or default
+    if value is None:
+        raise ValueError(f"the variable {name} is not set. Set it, or write ${{{name}:-default}}.")
+    return value

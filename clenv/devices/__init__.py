@@ -1,0 +1,1 @@
+"""What is known about devices, on this machine or a recorded one."""

@@ -1,0 +1,262 @@
+"""What is known about one device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import BaseModel, ValidationInfo, field_validator
+
+from clenv.config.models.base import RECORD
+from clenv.config.models.selectors import Capability
+from clenv.devices.fact_values import Kind, read_fact
+from clenv.errors import DriverError
+
+POWERED_DOWN = 0xFFFFFFFF
+
+Names = tuple[str, ...]
+
+
+class DeviceFacts(BaseModel):
+    """One attribute per fact, under OpenCL's query names. None means unknown."""
+
+    model_config = RECORD
+
+    name: str
+    """The name that the driver gives."""
+    board_name: str | None = None
+    """The product's name, where `name` is a codename (AMD)."""
+    type: Literal["gpu", "cpu", "accelerator", "custom"] | None = None
+    """The kind of device."""
+    vendor: str | None = None
+    """The vendor, as the driver spells it."""
+    vendor_id: int | None = None
+    """The vendor's PCI or Khronos id."""
+    uuid: str | None = None
+    """The device's UUID, in lower case with dashes."""
+    pci: str | None = None
+    """The PCI address, such as 0000:41:00.0."""
+    platform: str | None = None
+    """The name of its platform."""
+    profile: str | None = None
+    """FULL_PROFILE or EMBEDDED_PROFILE."""
+    version: str | None = None
+    """The API version that the device supports."""
+    driver_version: str | None = None
+    """The driver's version."""
+    opencl_c_version: str | None = None
+    """The OpenCL C version that the compiler reports."""
+    opencl_c_all_versions: Names | None = None
+    """Every OpenCL C version that it compiles (OpenCL 3)."""
+    il_version: Names | None = None
+    """The intermediate languages that it loads, such as SPIR-V_1.2."""
+    extensions: Names | None = None
+    """OpenCL extensions. CUDA devices list those for fp64 and fp16."""
+    built_in_kernels: Names | None = None
+    """Kernels that the device has without a program."""
+    available: bool | None = None
+    """Whether the driver offers the device for use."""
+    compiler_available: bool | None = None
+    """Whether source can be compiled for it."""
+    linker_available: bool | None = None
+    """Whether compiled units can be linked for it."""
+    execution_capabilities: Names | None = None
+    """What it runs: kernel, native_kernel."""
+    queue_properties: Names | None = None
+    """What a queue may ask for: out_of_order_exec_mode_enable, profiling_enable."""
+    profiling_timer_resolution: int | None = None
+    """The timer's step, in nanoseconds."""
+    preferred_interop_user_sync: bool | None = None
+    """Whether the user should synchronise objects shared with other APIs."""
+    reference_count: int | None = None
+    """References to the device when it was queried."""
+    max_compute_units: int | None = None
+    """Compute units: cores, or multiprocessors."""
+    max_clock_frequency: int | None = None
+    """The highest clock rate, in MHz."""
+    max_work_item_dimensions: int | None = None
+    """The most dimensions of a launch."""
+    max_work_item_sizes: tuple[int, ...] | None = None
+    """The most work-items along each dimension of a group."""
+    max_work_group_size: int | None = None
+    """The most work-items in a group."""
+    max_parameter_size: int | None = None
+    """The most bytes of arguments to a kernel."""
+    printf_buffer_size: int | None = None
+    """The buffer for a kernel's printf output, in bytes."""
+    address_bits: int | None = None
+    """The width of a pointer."""
+    endian_little: bool | None = None
+    """Whether it is little-endian."""
+    host_unified_memory: bool | None = None
+    """Whether it shares the host's memory."""
+    error_correction_support: bool | None = None
+    """Whether memory errors are corrected."""
+    global_mem_size: int | None = None
+    """Global memory, in bytes."""
+    max_mem_alloc_size: int | None = None
+    """The largest allocation, in bytes."""
+    global_mem_cache_type: str | None = None
+    """none, read_only_cache or read_write_cache."""
+    global_mem_cache_size: int | None = None
+    """The global memory cache, in bytes."""
+    global_mem_cacheline_size: int | None = None
+    """A line of that cache, in bytes."""
+    local_mem_type: str | None = None
+    """local if it is dedicated memory, else global or none."""
+    local_mem_size: int | None = None
+    """Local (shared) memory for a group, in bytes."""
+    max_constant_buffer_size: int | None = None
+    """Constant memory, in bytes."""
+    max_constant_args: int | None = None
+    """The most constant arguments to a kernel."""
+    mem_base_addr_align: int | None = None
+    """The alignment of a sub-buffer, in bits."""
+    min_data_type_align_size: int | None = None
+    """The alignment that suits any type, in bytes."""
+    half_fp_config: Names | None = None
+    """What half precision offers, such as denorm and fma."""
+    single_fp_config: Names | None = None
+    """What single precision offers."""
+    double_fp_config: Names | None = None
+    """What double precision offers. Empty without fp64."""
+    preferred_vector_width_char: int | None = None
+    """The preferred number of lanes in a vector of char."""
+    preferred_vector_width_short: int | None = None
+    """The preferred number of lanes in a vector of short."""
+    preferred_vector_width_int: int | None = None
+    """The preferred number of lanes in a vector of int."""
+    preferred_vector_width_long: int | None = None
+    """The preferred number of lanes in a vector of long."""
+    preferred_vector_width_half: int | None = None
+    """The preferred number of lanes in a vector of half."""
+    preferred_vector_width_float: int | None = None
+    """The preferred number of lanes in a vector of float."""
+    preferred_vector_width_double: int | None = None
+    """The preferred number of lanes in a vector of double."""
+    native_vector_width_char: int | None = None
+    """The native number of lanes in a vector of char."""
+    native_vector_width_short: int | None = None
+    """The native number of lanes in a vector of short."""
+    native_vector_width_int: int | None = None
+    """The native number of lanes in a vector of int."""
+    native_vector_width_long: int | None = None
+    """The native number of lanes in a vector of long."""
+    native_vector_width_half: int | None = None
+    """The native number of lanes in a vector of half."""
+    native_vector_width_float: int | None = None
+    """The native number of lanes in a vector of float."""
+    native_vector_width_double: int | None = None
+    """The native number of lanes in a vector of double."""
+    image_support: bool | None = None
+    """Whether it has images."""
+    image2d_max_width: int | None = None
+    """The widest 2D image, in pixels."""
+    image2d_max_height: int | None = None
+    """The tallest 2D image, in pixels."""
+    image3d_max_width: int | None = None
+    """The widest 3D image, in pixels."""
+    image3d_max_height: int | None = None
+    """The tallest 3D image, in pixels."""
+    image3d_max_depth: int | None = None
+    """The deepest 3D image, in pixels."""
+    image_max_buffer_size: int | None = None
+    """The most pixels in a 1D image over a buffer."""
+    image_max_array_size: int | None = None
+    """The most images in an image array."""
+    image_pitch_alignment: int | None = None
+    """The row alignment of a 2D image over a buffer, in pixels."""
+    image_base_address_alignment: int | None = None
+    """The alignment of a buffer under a 2D image, in pixels."""
+    max_read_image_args: int | None = None
+    """The most images that a kernel reads."""
+    max_write_image_args: int | None = None
+    """The most images that a kernel writes."""
+    max_samplers: int | None = None
+    """The most samplers in a kernel."""
+    partition_max_sub_devices: int | None = None
+    """The most parts that it splits into."""
+    partition_properties: Names | None = None
+    """How it splits: equally, by_counts, by_affinity_domain."""
+    partition_affinity_domain: Names | None = None
+    """The domains that it splits by, such as numa and l3_cache."""
+    partition_type: Names | None = None
+    """How this part was split off. Empty for a whole device."""
+    parent_device: str | None = None
+    """The name of the device that this is a part of."""
+    compute_capability: Capability | None = None
+    """NVIDIA's compute capability, as (9, 0) in Python and "9.0" in files."""
+    warp_size: int | None = None
+    """Work-items that run in step, on NVIDIA."""
+    cuda_attributes: dict[str, int] | None = None
+    """Every CUDA device attribute, in lower case without the prefix."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_meant(cls, value: object, info: ValidationInfo) -> object:
+        name = str(info.field_name)
+        return None if value is None else read_fact(name, kind_of(name), value)
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether a context can be opened on it. An unusable device is never chosen."""
+        return why_unusable(self) is None
+
+    def usability_check(self) -> None:
+        """Raise DriverError with the reason if the device is not usable."""
+        if reason := why_unusable(self):
+            raise DriverError(f"{self.name} {reason}. Choose another device.")
+
+
+FACTS = tuple(DeviceFacts.model_fields)
+_KINDS: dict[str, Kind] = {
+    "int": "number",
+    "bool": "flag",
+    "Names": "names",
+    "tuple[int, ...]": "numbers",
+    "Capability": "capability",
+    "dict[str, int]": "map",
+}
+
+
+def kind_of(fact: str) -> Kind:
+    """Return the kind of value that a fact has."""
+    return _KINDS.get(DeviceFacts.__annotations__[fact].removesuffix(" | None"), "text")
+
+
+def why_unusable(facts: DeviceFacts) -> str | None:
+    """Return what keeps a context from being opened on a device."""
+    if facts.vendor_id == POWERED_DOWN:
+        return "is powered down (macOS gives it the id 0xFFFFFFFF)"
+    return "is not available" if facts.available is False else None
+
+
+def _listed(names: tuple[str, ...] | None, *wanted: str) -> bool | None:
+    return None if names is None else any(name in names for name in wanted)
+
+
+FEATURES: dict[str, Callable[[DeviceFacts], bool | None]] = {
+    "fp64": lambda facts: _listed(facts.extensions, "cl_khr_fp64", "cl_amd_fp64"),
+    "fp16": lambda facts: _listed(facts.extensions, "cl_khr_fp16"),
+    "images": lambda facts: facts.image_support,
+    "ecc": lambda facts: facts.error_correction_support,
+    "unified_memory": lambda facts: facts.host_unified_memory,
+    "compiler": lambda facts: facts.compiler_available,
+    "spirv": lambda facts: (
+        None if facts.il_version is None else "SPIR-V" in "".join(facts.il_version)
+    ),
+    "out_of_order": lambda facts: _listed(facts.queue_properties, "out_of_order_exec_mode_enable"),
+}
+
+
+def is_feature(name: str) -> bool:
+    """Is this a short name, or shaped like an OpenCL extension's?"""
+    return name.lower() in FEATURES or name.lower().startswith(("cl_", "cles_"))
+
+
+def has_feature(facts: DeviceFacts, name: str) -> bool | None:
+    """Does a device have a feature or an extension? None if that is unknown."""
+    if name.lower() in FEATURES:
+        return FEATURES[name.lower()](facts)
+    extensions = facts.extensions and tuple(extension.lower() for extension in facts.extensions)
+    return _listed(extensions, name.lower())

@@ -1,0 +1,127 @@
+"""A recorded machine, from a file or from its data."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from clenv.config.layers.extends import refuse_newer
+from clenv.config.models.validation import validate
+from clenv.config.reading import files
+from clenv.config.reading.files import StrPath
+from clenv.config.reading.python_data import from_python
+from clenv.config.reading.tree import KeyPath, Node
+from clenv.config.reading.yaml_text import read_yaml
+from clenv.devices import clinfo
+from clenv.devices.facts import DeviceFacts
+from clenv.devices.inventory import Inventory, InventorySource, PlatformFacts
+from clenv.errors import ConfigError, Location, Problem
+
+_MAX_SIZE = 16 << 20
+_RECORD_IT = "Record one with `clenv devices --json` or `clinfo --json`."
+# The keys at each depth, and the one that leads deeper.
+_LEVELS = (
+    (Inventory.model_fields, "platforms"),
+    (PlatformFacts.model_fields, "devices"),
+    (DeviceFacts.model_fields, None),
+)
+
+
+def read_inventory(source: InventorySource) -> Inventory:
+    """Read clenv's or clinfo's JSON, or raise ConfigError with every mistake in it."""
+    if isinstance(source, Inventory):
+        return source
+    problems: list[Problem] = []
+    tree = _tree(source, problems)
+    refuse_newer(tree)
+    if isinstance(tree.value, dict):
+        tree = _known_keys(tree, (), 0, problems)
+    if not isinstance(tree.value, dict) or "platforms" not in tree.value:
+        message = f"this is not an inventory, as it has no 'platforms'. {_RECORD_IT}"
+        raise ConfigError(Problem(message, Location(tree.location.file)))
+    return validate(Inventory, tree, problems)
+
+
+def _tree(source: StrPath | Mapping[str, Any], problems: list[Problem]) -> Node:
+    if isinstance(source, Mapping):
+        name, data = "<inventory>", dict(source)
+    elif isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
+        try:
+            text = files.decode(files.read_bytes(Path(source), _MAX_SIZE))
+        except ValueError as error:
+            raise ConfigError(Problem(f"{error}.", Location(name))) from None
+        if not clinfo.is_clinfo(data := clinfo.parse(text)):
+            return _located(text, name, problems)
+    else:
+        raise ConfigError(f"an inventory is a path or a mapping, not a {type(source).__name__}.")
+    try:
+        data = clinfo.convert(data) if clinfo.is_clinfo(data) else data
+    except ValueError as error:
+        message = f"this is not clinfo's whole output: {error}. Run `clinfo --json` again."
+        raise ConfigError(Problem(message, Location(name))) from None
+    return from_python(data, name, Path(), problems)
+
+
+def _located(text: str, name: str, problems: list[Problem]) -> Node:
+    if text.lstrip().startswith(("Number of platforms", "Platform #")):
+        raise ConfigError(Problem(f"this is clinfo's text form. {_RECORD_IT}", Location(name)))
+    try:
+        tree = read_yaml(text, name, Path(), problems)
+    except ConfigError as error:
+        where = error.problems[0].location
+        message = f"not valid JSON or YAML. Is it cut short, or mixed with messages? {_RECORD_IT}"
+        raise ConfigError(Problem(message, where)) from None
+    if "CL_PLATFORM_NAME" in text:
+        message = "clinfo's output is damaged, or mixed with messages. Run `clinfo --json` again."
+        raise ConfigError(Problem(message, Location(name)))
+    return tree
+
+
+def _known_keys(node: Node, path: KeyPath, depth: int, problems: list[Problem]) -> Node:
+    """Drop the keys that a newer clenv or a person added, and report those that are slips."""
+    if not isinstance(node.value, dict):
+        return node
+    known, deeper = _LEVELS[depth]
+    kept: dict[str, Node] = {}
+    for typed, child in node.value.items():
+        key = typed.strip().lower().removeprefix("cl_device_")
+        where = child.key_location or child.location
+        if key in kept:
+            problems.append(Problem(f"{key!r} is given twice. Keep one.", where, path))
+        elif key == deeper and isinstance(child.value, list):
+            items = [
+                _known_keys(_inherit(item, node, depth), (*path, key, i), depth + 1, problems)
+                for i, item in enumerate(child.value)
+            ]
+            kept[key] = replace(child, value=items)
+        elif key == deeper and (child.value is not None or depth == 0):
+            message = f"expected a list. {_RECORD_IT}"
+            raise ConfigError(Problem(message, where, (*path, key)))
+        elif key in known and child.value is not None:
+            kept[key] = child
+        elif meant := _slip_of(key, known, node.value):
+            problems.append(Problem(f"unknown key {typed!r}. Did you mean {meant!r}?", where, path))
+    return replace(node, value=kept)
+
+
+def _inherit(item: Node, parent: Node, depth: int) -> Node:
+    """Give a device the `platform` fact that it would have had from its driver."""
+    name, found = parent.find(["name"])
+    if depth == 1 and found and isinstance(item.value, dict) and isinstance(name.value, str):
+        return replace(item, value={"platform": name, **item.value})
+    return item
+
+
+def _slip_of(key: str, known: Collection[str], written: Collection[str]) -> str | None:
+    # Letters swapped, or one dropped or doubled. A changed letter may be a real fact, as luid is.
+    for name in difflib.get_close_matches(key, known, cutoff=0.75):
+        own, other = Counter(key), Counter(name)
+        if name not in written and name != key and ((own - other) + (other - own)).total() <= 1:
+            return name
+    return None

@@ -1,0 +1,1 @@
+"""Kernels, their arguments and their sizes: what is the same on every API."""

@@ -1,0 +1,128 @@
+"""When native objects may no longer be used: after close, or in a forked child."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from clenv.errors import StateError
+from clenv.launch.steps import Step, Watcher
+
+_FORKED = (
+    "this process was forked after its parent had used an OpenCL or CUDA driver, and drivers do "
+    "not survive a fork. Start workers with multiprocessing.get_context('spawn'), or build the "
+    "environment only after forking."
+)
+CLOSED = "this environment is closed. Use it before close(), or inside its `with` block."
+
+_T = TypeVar("_T")
+
+
+class Lifetime:
+    """Shared by a context and its kernels. `ended` is empty while they can be used.
+
+    `detour` is all that a launch looks at. While it is false, nothing has ended and nothing is
+    watching, so the launch goes straight to the driver.
+
+    `calls` has the id of each thread that may be using the context's objects. A thread adds itself
+    before it looks at `ended` or `detour`, so that closing either stops it or waits for it.
+    """
+
+    __slots__ = ("__weakref__", "calls", "detour", "ended", "watchers")
+
+    def __init__(self) -> None:
+        self.ended = ""
+        self.detour = False
+        self.calls: list[int] = []
+        self.watchers: tuple[Watcher, ...] = ()
+        _lifetimes.add(self)
+
+    def check(self) -> None:
+        """Raise StateError if the context can no longer be used."""
+        if self.ended:
+            raise StateError(self.ended)
+
+    def call(self, function: Callable[..., _T], *arguments: object) -> _T:
+        """Call a function that uses the context's objects, unless it has ended."""
+        thread = threading.get_ident()
+        try:
+            self.calls.append(thread)
+            self.check()
+            return function(*arguments)
+        finally:
+            self.calls.remove(thread)
+
+    def submit(self, step: Step) -> Any:
+        """Launch a step by way of the watchers."""
+        for watcher in self.watchers:
+            if watcher.wants(step):
+                return self.call(watcher.take, step)
+        return self.call(step.run)
+
+    def wait_for_calls(self) -> bool:
+        """After `close`, wait for other threads' calls. Returns whether none at all is left.
+
+        One is left if this thread is itself inside a call, as a signal's handler can be.
+        """
+        begun = set(self.calls) - {threading.get_ident()}
+        while begun and not sys.is_finalizing():  # by then, other threads are stopped for good
+            time.sleep(0.001)
+            begun &= set(self.calls)
+        return not begun and threading.get_ident() not in self.calls
+
+    def close(self, reason: str = CLOSED) -> None:
+        with _changing:
+            self.ended = self.ended or reason
+            self.detour = True
+        for watcher in self.watchers:
+            watcher.close()
+
+    def watch(self, watcher: Watcher, on: bool, first: bool = False) -> None:
+        """Start or stop offering launches to a watcher, before the others or after."""
+        with _changing:
+            others = tuple(other for other in self.watchers if other is not watcher)
+            added = (watcher,) if on else ()
+            self.watchers = added + others if first else others + added
+            self.detour = bool(self.ended or self.watchers)
+
+
+_changing = threading.RLock()
+_lifetimes: weakref.WeakSet[Lifetime] = weakref.WeakSet()
+_driver_used = False
+_forked_after_use = False
+
+
+def about_to_use_driver() -> None:
+    """Record that a fork is no longer safe, or refuse if this process is such a fork."""
+    global _driver_used
+    check_not_forked()
+    _driver_used = True
+
+
+def check_not_forked() -> None:
+    """Raise StateError if this process was forked from one that had used a driver."""
+    if _forked_after_use:
+        raise StateError(_FORKED)
+
+
+def forked_after_use() -> bool:
+    """Is any call to a driver unsafe, even one that only releases something?"""
+    return _forked_after_use
+
+
+def _after_fork() -> None:
+    global _forked_after_use, _changing
+    _changing = threading.RLock()  # its holder may not have come along
+    if _driver_used:
+        _forked_after_use = True
+        for lifetime in _lifetimes:
+            lifetime.ended, lifetime.detour = _FORKED, True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

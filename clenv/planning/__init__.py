@@ -1,1 +1,0 @@
-"""Pure decisions: what a machine has, and which of it a config takes."""

@@ -1,0 +1,1 @@
+"""Where time goes: `Env.profile()` and CLENV_TRACE."""

@@ -1,0 +1,175 @@
+"""What `Env.profile()` returns."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NoReturn, Self
+
+from clenv.atomic import write_atomically
+from clenv.errors import ConfigError, DriverError, StateError, suggest
+from clenv.profiling.spans import Span, TimeStats, Track, busy_time, summarize
+from clenv.profiling.table import table
+from clenv.profiling.timeline import timeline
+from clenv.profiling.trace import whole_trace
+from clenv.profiling.watcher import Profiled, Tap, listen, queue_tracks
+
+Grouping = Literal["kernel", "handle", "queue", "block"]
+
+_KEYS: dict[Grouping, Callable[[Span], str]] = {
+    "kernel": lambda span: span.name,
+    "handle": lambda span: span.handle or "",
+    "queue": lambda span: span.track.name,
+    "block": lambda span: span.name,
+}
+
+
+class _Launches:
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self.error: DriverError | None = None
+
+    def add(self, span: Span) -> None:
+        self.spans.append(span)
+
+    def lose(self, error: DriverError) -> None:
+        self.error = self.error or error
+
+
+class Profile:
+    """Inside `with`, every thread's launches in an environment are timed on their devices.
+
+    Leaving the block waits for them, and so does asking for figures inside it. The figures are in
+    seconds and outlast the environment. Entering again adds to them.
+    """
+
+    def __init__(self, resources: Profiled) -> None:
+        self._resources = resources
+        self._queues = [track for tracks in queue_tracks(resources) for track in tracks]
+        self._launches = _Launches()
+        self._blocks: list[Span] = []
+        self._taps: list[Tap] | None = None
+        self._entered = False
+
+    def __enter__(self) -> Self:
+        if self._taps is not None:
+            raise StateError("this profile is running already. To nest, call env.profile() again.")
+        self._taps = listen(self._resources, self._launches)
+        self._entered = True
+        return self
+
+    def __exit__(self, kind: object, *details: object) -> None:
+        taps, self._taps = self._taps or [], None
+        for tap in taps:
+            tap.leave(self._launches)
+        if kind is None and self._launches.error:
+            raise self._launches.error
+
+    @contextmanager
+    def block(self, name: str) -> Iterator[None]:
+        """Time a `with` block on the host's clock. It does not wait for any device."""
+        if not (isinstance(name, str) and name):
+            raise ConfigError(f'block() takes a name, such as "load", not {name!r}.')
+        if self._taps is None:
+            raise StateError(f"block {name!r} is outside its profile. Move it into the `with`.")
+        track, start = Track(threading.current_thread().name), time.perf_counter()
+        try:
+            yield
+        finally:
+            self._blocks.append(Span(name, None, track, start, time.perf_counter()))
+
+    def stats(self, by: Grouping = "kernel") -> dict[str, TimeStats]:
+        """Return the figures for each kernel, handle, queue or block, the largest total first."""
+        if by not in _KEYS:
+            raise ConfigError(f"stats() cannot group by {by!r}. {suggest('', _KEYS, 'choices')}")
+        return summarize(list(self._blocks) if by == "block" else self._timed(), _KEYS[by])
+
+    def overlap(self, *queues: str) -> float:
+        """Return for how long two or more queues ran kernels at once: of those named, or of all."""
+        known = [track.name for track in self._queues]
+        for name in queues:
+            if name not in known:
+                advice = suggest(str(name), known, "queues")
+                raise ConfigError(f"overlap(): there is no queue {name!r}. {advice}")
+        if len(set(queues)) == 1:
+            raise ConfigError("overlap() is between queues. Name two or more, or none for all.")
+        return busy_time((s for s in self._timed() if not queues or s.track.name in queues), 2)
+
+    def speedup(
+        self, baseline: Profile, *, kernel: str | None = None, block: str | None = None
+    ) -> float:
+        """Return how many times faster this profile is than `baseline`.
+
+        It compares the time for which any kernel ran, or else one kernel's or block's mean.
+        """
+        if not isinstance(baseline, Profile):
+            raise ConfigError(f"speedup() takes another profile, not {baseline!r}.")
+        if kernel is not None and block is not None:
+            raise ConfigError("speedup() compares one thing. Give kernel= or block=, not both.")
+        own = self._measure("this profile", kernel, block)
+        other = baseline._measure("the baseline", kernel, block)
+        return other / own if own else math.inf if other else 1.0
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write Chrome's trace JSON, which Perfetto opens."""
+        _save(Path(path), whole_trace(self._everything()))
+
+    def save_timeline(self, path: str | os.PathLike[str]) -> None:
+        """Draw a row for each queue and thread, as an SVG file."""
+        if Path(path).suffix.lower() != ".svg":
+            raise ConfigError(
+                f"save_timeline() writes SVG. Give a path ending in .svg, not {path}."
+            )
+        _save(Path(path), timeline(self._everything(), self._queues))
+
+    def __str__(self) -> str:
+        launches = self._timed()
+        groups = {
+            by: summarize(list(self._blocks) if by == "block" else launches, key)
+            for by, key in _KEYS.items()
+        }
+        return table(groups, launches)
+
+    def __repr__(self) -> str:
+        if self._taps is not None or not self._entered:
+            return f"<Profile, {'running' if self._entered else 'not started'}>"
+        return f"<Profile of {len(self._launches.spans)} launches>"
+
+    def __reduce__(self) -> NoReturn:
+        raise StateError("a profile cannot be pickled. Send its stats() instead.")
+
+    def _timed(self) -> list[Span]:
+        if not self._entered:
+            raise StateError("this profile never ran. Use it as `with env.profile() as profile:`.")
+        for tap in self._taps or ():
+            tap.wait(self._launches)
+        return list(self._launches.spans)
+
+    def _everything(self) -> list[Span]:
+        return sorted([*self._timed(), *self._blocks], key=lambda span: (span.start, -span.end))
+
+    def _measure(self, who: str, kernel: str | None, block: str | None) -> float:
+        name = block if kernel is None else kernel
+        if name is None:
+            if not (launches := self._timed()):
+                raise ConfigError(f"speedup(): {who} has no launch. For host time, give block=.")
+            return busy_time(launches)
+        by: Grouping = "block" if kernel is None else "kernel"
+        if name not in (figures := self.stats(by)):
+            advice = suggest(str(name), figures, f"{by}s")
+            raise ConfigError(f"speedup(): {who} has no {by} {name!r}. {advice}")
+        return figures[name].mean
+
+
+def _save(path: Path, text: str) -> None:
+    try:
+        write_atomically(path, text.encode(), durable=False)
+    except OSError as error:
+        raise ConfigError(
+            f"{path} cannot be written ({error.strerror}). Give a file in a writable folder."
+        ) from None

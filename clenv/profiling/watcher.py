@@ -1,0 +1,170 @@
+"""The one watcher that times a context's launches, however many profiles listen."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import Counter, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from clenv.backends.protocol import Context
+from clenv.config.layout import Layout
+from clenv.devices.facts import DeviceFacts
+from clenv.errors import DriverError
+from clenv.launch.lifetime import Lifetime, forked_after_use
+from clenv.launch.steps import Step, Timer, Timing
+from clenv.profiling.spans import Span, Track
+
+_joining = threading.RLock()
+
+
+class Profiled(Protocol):
+    """An open environment. `facts` are by the names under `devices`."""
+
+    layout: Layout
+    lifetime: Lifetime
+    contexts: list[Context]
+    facts: dict[str, DeviceFacts]
+
+    def close(self) -> None: ...
+
+
+class Listener(Protocol):
+    """Is told of each launch once it is over, from any thread. Neither call may raise."""
+
+    def add(self, span: Span) -> None: ...
+
+    def lose(self, error: DriverError) -> None:
+        """Learn that a launch has no times, as when it faulted."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Launch:
+    kernel: str
+    handle: str
+    timing: Timing
+    listeners: tuple[Listener, ...]
+
+
+class Tap:
+    """Holds driver objects only while someone listens, and for launches that are still unread."""
+
+    def __init__(self, lifetime: Lifetime, timer: Timer, tracks: Sequence[Track]) -> None:
+        self._lifetime = weakref.ref(lifetime)
+        self._timer: Timer | None = timer
+        self._tracks = tracks
+        self._listeners: tuple[Listener, ...] = ()
+        self._unread: list[deque[_Launch]] = [deque() for _ in tracks]
+        self._lock = threading.RLock()
+
+    @property
+    def ended(self) -> bool:
+        """Is its context closed, or gone?"""
+        lifetime = self._lifetime()
+        return lifetime is None or bool(lifetime.ended)
+
+    def wants(self, step: Step) -> bool:
+        return True
+
+    def take(self, step: Step) -> Any:
+        timer, listeners = self._timer, self._listeners
+        if timer is None:  # another thread has just ended the last profile
+            return step.run()
+        result, timing = timer(step)
+        site = step.site
+        self._unread[site.queue].append(_Launch(site.kernel, site.handle, timing, listeners))
+        self._read_finished()
+        return result
+
+    def wait(self, listener: Listener | None = None) -> None:
+        """Wait for a listener's launches so far, or for all, and hand over their times."""
+        if forked_after_use():
+            return
+        # Outside the lock, so that other threads can launch meanwhile.
+        for launch in [launch for unread in self._unread for launch in unread.copy()]:
+            if listener is None or listener in launch.listeners:
+                with suppress(DriverError):  # it is reported on the second reading
+                    launch.timing.read()
+        self._read_finished(listener)
+
+    def join(self, listener: Listener) -> None:
+        """Time later launches for a listener too."""
+        self._listeners += (listener,)
+
+    def leave(self, listener: Listener) -> None:
+        """Stop timing for a listener, and give it the rest of its times."""
+        if forked_after_use():
+            return
+        with _joining:
+            self._listeners = tuple(one for one in self._listeners if one is not listener)
+            if not self._listeners:
+                self._detach()
+        self.wait(listener)
+
+    def close(self) -> None:
+        """Read every time and let go of the driver's objects, as the context is ending."""
+        self._detach()
+        self.wait()
+
+    def _detach(self) -> None:
+        self._timer = None
+        if lifetime := self._lifetime():
+            lifetime.watch(self, on=False)
+
+    def _read_finished(self, listener: Listener | None = None) -> None:
+        """Hand over what is done at the front of each queue, and a listener's from behind it."""
+        with self._lock:
+            for track, unread in zip(self._tracks, self._unread, strict=True):
+                while unread and unread[0].timing.done():
+                    _hand_over(unread.popleft(), track)
+                for launch in unread.copy() if listener else ():
+                    if listener in launch.listeners and launch.timing.done():
+                        unread.remove(launch)
+                        _hand_over(launch, track)
+
+
+def _hand_over(launch: _Launch, track: Track) -> None:
+    try:
+        span = Span(launch.kernel, launch.handle, track, *launch.timing.read())
+    except DriverError as error:
+        for listener in launch.listeners:
+            listener.lose(DriverError(f"kernel {launch.kernel!r} has no times. {error}"))
+    else:
+        for listener in launch.listeners:
+            listener.add(span)
+
+
+def queue_tracks(resources: Profiled) -> list[list[Track]]:
+    """Return each context's queues. A name that several contexts use becomes `context/queue`."""
+    contexts = resources.layout.contexts
+    uses = Counter(queue.name for context in contexts for queue in context.queues)
+    return [
+        [
+            Track(
+                f"{context.name}/" * (uses[queue.name] > 1) + queue.name,
+                resources.facts[context.devices[queue.device]].name,
+            )
+            for queue in context.queues
+        ]
+        for context in contexts
+    ]
+
+
+def listen(resources: Profiled, listener: Listener) -> list[Tap]:
+    """Time every context's launches for a listener, until it leaves each tap."""
+    resources.lifetime.check()
+    with _joining:
+        pairs = zip(resources.contexts, queue_tracks(resources), strict=True)
+        live = [(c, _tap(c, tracks)) for c, tracks in pairs if not c.lifetime.ended]
+        for context, tap in live:
+            tap.join(listener)
+            context.lifetime.watch(tap, on=True)
+    return [tap for _, tap in live]
+
+
+def _tap(context: Context, tracks: Sequence[Track]) -> Tap:
+    taps = (watcher for watcher in context.lifetime.watchers if isinstance(watcher, Tap))
+    return next(taps, None) or Tap(context.lifetime, context.timer(), tracks)

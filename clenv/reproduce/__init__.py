@@ -1,0 +1,1 @@
+"""Locks, provenance records and bundles."""

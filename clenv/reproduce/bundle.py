@@ -1,0 +1,176 @@
+"""A recipe as one file, and back."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from clenv.apis import Api
+from clenv.cache.store import Entry
+from clenv.config.dump import dump_config
+from clenv.config.layers.profiles import PROFILE_VARIABLE, split_names
+from clenv.config.layout import Config, ProgramEntry
+from clenv.config.loader import load_dump
+from clenv.config.reading.files import StrPath
+from clenv.errors import ConfigError, Location, Problem
+from clenv.reproduce.archive import damaged, stays_inside, unzipped, zipped
+from clenv.reproduce.drift import profile_title
+from clenv.reproduce.formats import Bundle, Lock, PackedFile, PackedUnit
+from clenv.reproduce.json_files import as_record, encode, parse_json
+from clenv.reproduce.recipe import Packed, Recipe
+from clenv.sources.reader import assemble
+from clenv.sources.snapshot import Snapshot, SourceFile
+
+_MANIFEST, _CONFIG, _LOCK = "bundle.json", "config.json", "config.lock"
+_PACK_AGAIN = "Pack it again."
+
+
+def bundle_bytes(recipe: Recipe, packed: Packed) -> bytes:
+    """Return the archive of a recipe. Raises ValueError if it is too large."""
+    members = {_CONFIG: encode(dump_config(recipe.config)), _LOCK: encode(packed.lock.data())}
+    programs = {
+        program.name: {
+            api: tuple(_pack_unit(unit, members) for unit in snapshot.units)
+            for api, snapshot in snapshots.items()
+        }
+        for program, snapshots in zip(recipe.config.layout.programs, recipe.snapshots, strict=True)
+    }
+    binaries = {f"binaries/{key}": packed.binaries[key].encode() for key in sorted(packed.binaries)}
+    members |= binaries
+    manifest = Bundle(
+        version=1,
+        profiles=recipe.config.profiles,
+        programs=programs,
+        binaries=tuple(binaries),
+        cuda_tools=packed.tools,
+        members={name: _digest(data) for name, data in members.items()},
+    )
+    return zipped({_MANIFEST: encode(manifest.data()), **members})
+
+
+def read_bundle(path: StrPath, profiles: Iterable[str], overrides: Iterable[str]) -> Recipe:
+    """Read a bundle and no other file, or raise ConfigError."""
+    name = os.fspath(path)
+    try:
+        manifest, members = _contents(path)
+        _refuse_changes(manifest.profiles, profiles, overrides)
+        data = parse_json(members[_CONFIG], f"{name}/{_CONFIG}", _PACK_AGAIN)
+        config = load_dump(data, name, Path(path).parent.resolve(), manifest.profiles)
+        snapshots = tuple(_unpack(p, manifest, members) for p in config.layout.programs)
+        entries = [Entry.decode(members[member]) for member in manifest.binaries]
+        if None in entries:
+            raise damaged("a binary is not whole")
+        binaries = {entry.key: entry for entry in entries if entry}
+        packed = Packed(_lock(members, name), binaries, manifest.cuda_tools)
+    except KeyError as error:
+        raise ConfigError(Problem(f"{damaged(f'it lacks {error}')}.", Location(name))) from None
+    except ValueError as error:
+        raise ConfigError(Problem(f"{error}.", Location(name))) from None
+    return Recipe(_needing_no_compiler(config, binaries.values()), snapshots, packed)
+
+
+def bundled_lock(path: StrPath) -> Lock:
+    """Read the lock of a bundle, whatever profiles it was packed with."""
+    try:
+        return _lock(_contents(path)[1], os.fspath(path))
+    except ValueError as error:
+        raise ConfigError(Problem(f"{error}.", Location(os.fspath(path)))) from None
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _pack_unit(unit: Snapshot, members: dict[str, bytes]) -> PackedUnit:
+    def add(name: str, data: bytes) -> str:
+        member = f"files/{name}"
+        plain = stays_inside(name) and name.isprintable() and not re.search(r'[<>:"|?*]', name)
+        if not plain or members.get(member, data) != data:
+            last = re.sub(r"[^\w.-]|^\.+", "", posixpath.basename(name)).lstrip(".") or "file"
+            member = f"other/{_digest(data)[:16]}/{last}"
+        members[member] = data
+        return member
+
+    return PackedUnit(
+        sources=unit.roots,
+        files=tuple(
+            (name, PackedFile(member=add(name, file.text.encode()), includes=file.includes))
+            for name, file in unit.files.items()
+        ),
+        header_macros=tuple(sorted(unit.header_macros)),
+        binary=None if unit.binary is None else add("<binary>", unit.binary),
+    )
+
+
+def _contents(path: StrPath) -> tuple[Bundle, dict[str, bytes]]:
+    members = unzipped(Path(path))
+    if _MANIFEST not in members:
+        raise ValueError(f"this archive is no bundle: it has no {_MANIFEST}. Use `clenv pack`")
+    name = f"{os.fspath(path)}/{_MANIFEST}"
+    data = parse_json(members.pop(_MANIFEST), name, _PACK_AGAIN)
+    manifest = as_record(Bundle, data, name, _PACK_AGAIN)
+    for member in dict.fromkeys((_CONFIG, _LOCK, *manifest.members, *members)):
+        if member not in members:
+            raise damaged(f"it lacks {member!r}")
+        if manifest.members.get(member) != _digest(members[member]):
+            raise damaged(f"{member!r} is not as it was packed")
+    return manifest, members
+
+
+def _lock(members: Mapping[str, bytes], bundle: str) -> Lock:
+    name = f"{bundle}/{_LOCK}"
+    return as_record(Lock, parse_json(members[_LOCK], name, _PACK_AGAIN), name, _PACK_AGAIN)
+
+
+def _refuse_changes(
+    own: tuple[str, ...], profiles: Iterable[str], overrides: Iterable[str]
+) -> None:
+    if list(overrides):
+        raise ValueError("a bundle takes no overrides. Give them to `clenv pack`, with the config")
+    given = [profiles] if isinstance(profiles, str) else list(map(str, profiles))
+    texts = given or [os.environ.get(PROFILE_VARIABLE, "")]
+    if (asked := split_names(texts, own)) and asked != own:
+        remedy = "leave it out" if given else f"unset {PROFILE_VARIABLE}"
+        raise ValueError(
+            f"this bundle was packed with {profile_title(own)}, and cannot take "
+            f"{profile_title(asked)}. Pack the config with that, or {remedy}"
+        )
+
+
+def _unpack(
+    program: ProgramEntry, manifest: Bundle, members: Mapping[str, bytes]
+) -> dict[Api, Snapshot]:
+    def code(api: Api, unit: PackedUnit) -> Snapshot:
+        files = {
+            name: SourceFile(members[file.member].decode(errors="replace"), file.includes)
+            for name, file in unit.files
+        }
+        targets = [i.target for file in files.values() for i in file.includes if i.target]
+        if missing := [name for name in (*unit.sources, *targets) if name not in files]:
+            raise damaged(f"it lacks {missing[0]!r}")
+        binary = None if unit.binary is None else members[unit.binary]
+        macros = frozenset(unit.header_macros)
+        return Snapshot(program.name, api, unit.sources, files, binary, header_macros=macros)
+
+    def snapshot(api: Api) -> Snapshot:
+        codes = [code(api, unit) for unit in manifest.programs[program.name][api]]
+        if len(codes) != 1 + len(program.units[api].link):
+            raise damaged(f"the units of program {program.name!r} are not those of its config")
+        return assemble(program.units[api], lambda _: codes.pop(0))
+
+    return {api: snapshot(api) for api in program.units}
+
+
+def _needing_no_compiler(config: Config, binaries: Iterable[Entry]) -> Config:
+    """Let selection take a device with no compiler, on an API for which there are binaries."""
+    apis = {entry.about.get("api") for entry in binaries}
+    devices = {
+        name: entry._replace(compiles={a: p for a, p in entry.compiles.items() if a not in apis})
+        for name, entry in config.layout.devices.items()
+    }
+    return replace(config, layout=config.layout._replace(devices=devices))

@@ -1,0 +1,108 @@
+"""A recipe as a record that does not depend on where its files are."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from clenv.config.dump import config_digest, config_essence
+from clenv.config.layers.overrides import dotted
+from clenv.config.layout import Config
+from clenv.config.reading.files import portable_name
+from clenv.config.reading.tree import KeyPath
+from clenv.reproduce.formats import CodeRecord, Sources, UnitRecord
+from clenv.reproduce.recipe import Recipe
+from clenv.sources.flat_text import define_lines
+from clenv.sources.snapshot import Snapshot
+from clenv.sources.tokens import code_digest, sees_layout
+
+# The other keys of a program are recorded as the compiler gets them.
+_PROGRAM_SETTINGS = ("context", "lazy")
+_ABSOLUTE_PATH = re.compile(
+    r"""(?:(?<=-[A-Za-z])|(?<=-include)|(?<![\w./)\]*]))(?:/|[A-Za-z]:[\\/])[^\W\d][^\s"'>,;)]*"""
+)
+
+
+def describe_sources(recipe: Recipe, variables: Mapping[str, str]) -> Sources:
+    """Record a recipe, and the ambient `variables` that it would be built with."""
+    config = recipe.config
+    return Sources(
+        profiles=config.profiles,
+        config_digest=config_digest(config),
+        settings=_settings(config),
+        programs={
+            program.name: {api: describe_code(snapshot) for api, snapshot in snapshots.items()}
+            for program, snapshots in zip(config.layout.programs, recipe.snapshots, strict=True)
+        },
+        variables={name: _without_paths(value) for name, value in variables.items()},
+    )
+
+
+def describe_code(snapshot: Snapshot) -> CodeRecord:
+    """Record a program's code for one API."""
+    jit = dict(snapshot.jit)
+    if "global_symbols" in jit:  # their addresses differ in every process
+        jit["global_symbols"] = sorted(jit["global_symbols"])
+    return CodeRecord(
+        **dict(_describe_unit(snapshot)),
+        link=tuple(map(_describe_unit, snapshot.links)),
+        jit=jit,
+        lto=snapshot.lto,
+        device_runtime=snapshot.device_runtime,
+    )
+
+
+def _describe_unit(unit: Snapshot) -> UnitRecord:
+    names: dict[str, str] = {}
+    uses: Counter[str] = Counter()
+    for name in unit.files:
+        uses[short := portable_name(name)] += 1
+        names[name] = short if uses[short] == 1 else f"{short} ({uses[short]})"
+    texts = {names[name]: file.text for name, file in unit.files.items()}
+    exact = sees_layout([*texts.values(), *define_lines(unit), *unit.options])
+    return UnitRecord(
+        sources=tuple(names[name] for name in unit.roots),
+        files={name: code_digest(texts[name], exact) for name in sorted(texts)},
+        binary=None if unit.binary is None else hashlib.sha256(unit.binary).hexdigest(),
+        defines={name: _without_paths(value) for name, value in sorted(unit.defines.items())},
+        options=tuple(map(_without_paths, unit.options)),
+        kernels=unit.kernels,
+    )
+
+
+def _without_paths(text: str) -> str:
+    """Put a hash in place of each absolute path, so that a change still shows."""
+
+    def hashed(path: re.Match[str]) -> str:
+        return f"<path {hashlib.sha256(path[0].encode(errors='replace')).hexdigest()[:12]}>"
+
+    return _ABSOLUTE_PATH.sub(hashed, text)
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for section, entries in config_essence(config).items():
+        # As a list, the order survives tools that sort the keys of JSON.
+        settings[section] = list(entries)
+        for name, entry in entries.items():
+            if section == "programs":
+                entry = {key: entry[key] for key in _PROGRAM_SETTINGS if key in entry}
+            settings.update(_leaves(entry, (section, name)))
+    return settings
+
+
+def _leaves(value: Any, path: KeyPath) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, (*path, key))
+    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        if len(value) == 1:
+            yield from _leaves(value[0], path)
+            return
+        for index, item in enumerate(value):
+            yield from _leaves(item, (*path, index)) if item else [(dotted((*path, index)), {})]
+    else:
+        yield dotted(path), "null" if value is None else value

@@ -1,0 +1,129 @@
+"""The differences between two records of an environment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+from clenv.config.layers.overrides import dotted
+from clenv.config.reading.tree import KeyPath
+from clenv.errors import Difference
+from clenv.reproduce.formats import Lock, MachineRecord, Provenance, Setup, Sources
+from clenv.reproduce.levels import Level
+
+_OF_A_RUN = ("devices", "runtime_programs", "identities", "limits", "packages")
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What an environment must match, from the lock called `name`."""
+
+    name: str
+    setup: Setup
+    level: Level
+
+
+def source_drift(was: Sources, now: Sources) -> list[Difference]:
+    """Compare what is the same on every machine."""
+    old, new = was.data(), now.data()
+    settings = [
+        Difference(key, was.settings.get(key), now.settings.get(key))
+        for key in was.settings | now.settings
+        if was.settings.get(key) != now.settings.get(key)
+    ]
+    return settings + [d for k in ("programs", "variables") for d in _walk(old[k], new[k], (k,))]
+
+
+def machine_drift(
+    locked: Sequence[MachineRecord], now: MachineRecord, level: Level = "device"
+) -> list[Difference]:
+    """Compare a machine with the nearest of those that are locked."""
+    if not locked:
+        return [Difference("machines", None, title(now))]
+    found = (_compare_machines(was, now, level) for was in locked)
+    # Of two that are as near, the one with this model is more likely this machine's own record.
+    return min(found, key=lambda ds: (sum(d.key.endswith(".model") for d in ds), len(ds)))
+
+
+def title(machine: MachineRecord) -> str:
+    """Name a kind of machine in one line."""
+    devices = machine.devices.values()
+    return " + ".join(f"{d.model} ({d.api}, driver {d.driver or 'unknown'})" for d in devices)
+
+
+def profile_title(profiles: Sequence[str]) -> str:
+    """Name a choice of profiles."""
+    return f"profile {','.join(profiles)}" if profiles else "no profile"
+
+
+def compare(was: Lock | Provenance, now: Lock | Provenance) -> list[Difference]:
+    """Compare any two records, in all that both kinds hold."""
+    if isinstance(was, Lock):
+        return _compare_locks(was, now) if isinstance(now, Lock) else _compare_run(was, now)
+    if isinstance(now, Lock):
+        return [Difference(d.key, d.now, d.was) for d in _compare_run(now, was)]
+    old, new = was.data(), now.data()
+    found = [*_walk(old["profiles"], new["profiles"], ("profiles",)), *source_drift(was, now)]
+    found += [d for key in _OF_A_RUN for d in _walk(old[key], new[key], (key,))]
+    return found or list(_walk(was.fingerprint, now.fingerprint, ("fingerprint",)))
+
+
+def _compare_run(lock: Lock, run: Provenance) -> list[Difference]:
+    setup = lock.setup(run.profiles)
+    if setup is None:
+        return [Difference("profiles", [list(s.profiles) for s in lock.setups], list(run.profiles))]
+    machine = MachineRecord(devices=run.devices)
+    on_machine = machine_drift(setup.machines, machine) if setup.machines else []
+    return source_drift(setup, run) + on_machine
+
+
+def _compare_locks(was: Lock, now: Lock) -> list[Difference]:
+    found = list(_walk(was.level, now.level, ("level",)))
+    for profiles in dict.fromkeys(setup.profiles for setup in (*was.setups, *now.setups)):
+        old, new, name = was.setup(profiles), now.setup(profiles), profile_title(profiles)
+        if old is None or new is None:
+            found.append(Difference("setups", old and name, new and name))
+            continue
+        prefix = f"{name}: " if profiles else ""
+        own = source_drift(old, new) + _pair_machines(old.machines, new.machines)
+        found += [replace(difference, key=prefix + difference.key) for difference in own]
+    return found
+
+
+def _pair_machines(was: Sequence[MachineRecord], now: Sequence[MachineRecord]) -> list[Difference]:
+    gone, added = [m for m in was if m not in now], [m for m in now if m not in was]
+    if len(gone) == len(added) == 1:
+        return list(_walk(gone[0].data(), added[0].data(), ()))
+    return [
+        *(Difference("machines", title(machine), None) for machine in gone),
+        *(Difference("machines", None, title(machine)) for machine in added),
+    ]
+
+
+def _compare_machines(was: MachineRecord, now: MachineRecord, level: Level) -> list[Difference]:
+    found: list[Difference] = []
+    for name in was.devices | now.devices:
+        old, new = (m.devices[name].data() if name in m.devices else {} for m in (was, now))
+        # An inventory cannot tell of CUDA's tools, and what is not known cannot have drifted.
+        skipped = [key for key in ("compiler", "linker") if key not in old or key not in new]
+        skipped += ["model"] * (level != "device")
+        kept = [{k: v for k, v in side.items() if k not in skipped} for side in (old, new)]
+        found += _walk(kept[0], kept[1], ("devices", name))
+    return found
+
+
+def _walk(was: Any, now: Any, path: KeyPath) -> Iterator[Difference]:
+    if was == now:
+        return
+    sides = [side for side in (was, now) if side is not None]
+    if all(isinstance(side, dict) for side in sides):
+        old, new = was or {}, now or {}
+        for key in old | new:
+            yield from _walk(old.get(key), new.get(key), (*path, key))
+    elif all(isinstance(s, list) and all(isinstance(i, dict) for i in s) for s in sides):
+        for index, pair in enumerate(zip_longest(was or (), now or ())):
+            yield from _walk(*pair, (*path, index))
+    else:
+        yield Difference(dotted(path), was, now)

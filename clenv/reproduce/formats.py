@@ -1,0 +1,178 @@
+"""The formats of a lock, a provenance record and a bundle's table of contents."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from clenv.apis import Api
+from clenv.config.models.base import RECORD
+from clenv.config.models.document import Version
+from clenv.reproduce.levels import Level
+from clenv.sources.snapshot import Include
+
+
+class Record(BaseModel):
+    """A part of a stored format."""
+
+    model_config = RECORD
+
+    def data(self) -> dict[str, Any]:
+        """Return JSON data, leaving out what is at its default."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class UnitRecord(Record):
+    """What a compiler is given."""
+
+    sources: tuple[str, ...] = ()
+    """The source files, in the order in which they are joined."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each source and header, without its comments and layout."""
+    binary: str | None = None
+    """The SHA-256 of compiled code that is given in place of source."""
+    defines: dict[str, str] = Field(default_factory=dict)
+    """The final macros."""
+    options: tuple[str, ...] = ()
+    """The final options."""
+    kernels: tuple[str, ...] = ()
+    """The kernels that the config lists."""
+
+
+class CodeRecord(UnitRecord):
+    """A program's code for one API."""
+
+    link: tuple[UnitRecord, ...] = ()
+    """The units that are linked to it."""
+    jit: dict[str, Any] = Field(default_factory=dict)
+    """CUDA's JIT options. Global symbols count by name."""
+    lto: bool = False
+    """Whether it is optimised across units."""
+    device_runtime: bool = False
+    """Whether CUDA's device runtime is linked in."""
+
+
+class DeviceRecord(Record):
+    """A kind of device, with the software that builds for it."""
+
+    api: Api
+    """The API that it is used through."""
+    model: str
+    """The device's name, which every card of its model shares."""
+    platform: str
+    """The name of its platform."""
+    platform_version: str | None = None
+    """The version text of its platform."""
+    driver: str | None = None
+    """The driver's version."""
+    compiler: str | None = None
+    """NVRTC and its headers, or the OpenCL C version. Left out if it is unused or unknown."""
+    linker: str | None = None
+    """nvJitLink's version. Left out if it is unused or unknown."""
+
+
+class MachineRecord(Record):
+    """A kind of machine."""
+
+    devices: dict[str, DeviceRecord]
+    """What each entry of the config's `devices` lands on."""
+
+
+class Sources(Record):
+    """What is the same on every machine."""
+
+    profiles: tuple[str, ...]
+    """The profiles that were applied, in order."""
+    config_digest: str
+    """The merged config's digest, for reference. `settings` and `programs` are what is compared."""
+    settings: dict[str, Any]
+    """Each section's names in order, and each value that is neither a default nor code."""
+    programs: dict[str, dict[Api, CodeRecord]]
+    """Each program's code, by API."""
+    variables: dict[str, str]
+    """The environment variables through which a driver changes a build, if they are set."""
+
+
+class Setup(Sources):
+    """The config under one choice of profiles."""
+
+    machines: tuple[MachineRecord, ...]
+    """The kinds of machine that it is locked for. One of them must match."""
+
+
+class Lock(Record):
+    """What an environment must be made of. `clenv lock` writes it."""
+
+    version: Version
+    """The version of the lock format."""
+    level: Level
+    """What must match: sources; the toolchain too; or the device model as well."""
+    setups: tuple[Setup, ...]
+    """One for each choice of profiles that was locked."""
+
+    def setup(self, profiles: tuple[str, ...]) -> Setup | None:
+        """Return the setup for these profiles, in this order."""
+        return next((setup for setup in self.setups if setup.profiles == profiles), None)
+
+
+class Identity(Record):
+    """Which card it was."""
+
+    uuid: str | None = None
+    """The device's UUID."""
+    pci: str | None = None
+    """The device's PCI address."""
+
+
+class Provenance(Sources):
+    """What an open environment was made of. `env.provenance()` returns it."""
+
+    version: Version
+    """The version of the provenance format."""
+    fingerprint: str
+    """The SHA-256 of settings, programs, variables, devices and runtime_programs."""
+    devices: dict[str, DeviceRecord]
+    """What each entry of the config's `devices` landed on."""
+    runtime_programs: dict[str, dict[Api, CodeRecord]]
+    """The programs that `compile` and `specialize` had built, as CONTEXT/NAME-HASH."""
+    identities: dict[str, Identity]
+    """The card behind each entry of `devices`, as far as its driver tells."""
+    limits: dict[str, dict[str, int]]
+    """The limits that the driver granted to each CUDA context."""
+    packages: dict[str, str]
+    """The versions of Python and of the installed packages that clenv builds and launches with."""
+
+
+class ToolsRecord(Record):
+    """What made CUDA binaries, as a lock names it."""
+
+    compiler: str | None = None
+    linker: str | None = None
+
+
+class PackedFile(Record):
+    """The member that holds a source or a header, and what each of its includes came to."""
+
+    member: str
+    includes: tuple[Include, ...] = ()
+
+
+class PackedUnit(Record):
+    """A unit's code. Its settings are in the config."""
+
+    sources: tuple[str, ...] = ()
+    files: tuple[tuple[str, PackedFile], ...] = ()
+    header_macros: tuple[str, ...] = ()
+    binary: str | None = None
+
+
+class Bundle(Record):
+    """`programs` has each unit and then those linked to it; `members` has every SHA-256."""
+
+    version: Version
+    profiles: tuple[str, ...]
+    programs: dict[str, dict[Api, tuple[PackedUnit, ...]]]
+    binaries: tuple[str, ...] = ()
+    cuda_tools: dict[str, ToolsRecord] = Field(default_factory=dict)
+    members: dict[str, str]

@@ -1,0 +1,18 @@
+"""How much of an environment a lock holds it to."""
+
+from __future__ import annotations
+
+from typing import Literal, get_args
+
+from clenv.errors import ConfigError, suggest
+
+Level = Literal["sources", "toolchain", "device"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+
+def level_named(word: object) -> Level:
+    """Return the level that a user's word names, or raise ConfigError."""
+    for level in LEVELS:
+        if str(word).lower() == level:
+            return level
+    raise ConfigError(f"{word!r} is not a level of locking. {suggest(str(word), LEVELS, 'levels')}")

@@ -1,0 +1,154 @@
+"""Recording an environment in a lock, and holding it to one."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from clenv.apis import build_variables
+from clenv.backends.discovery import backend
+from clenv.config.reading import files
+from clenv.errors import ConfigError, Difference, LockError
+from clenv.reproduce.description import describe_sources
+from clenv.reproduce.drift import Demand, machine_drift, profile_title, source_drift
+from clenv.reproduce.formats import DeviceRecord, Lock, MachineRecord, Setup, Sources
+from clenv.reproduce.json_files import read_lock
+from clenv.reproduce.levels import Level, level_named
+from clenv.reproduce.recipe import Recipe
+from clenv.selection.plan import Assignment
+from clenv.sources.runtime_programs import RuntimeProgram
+
+LOCK_SUFFIX = ".lock"
+
+
+def lock_path(recipe: Recipe, file: Path) -> Path:
+    """Return the file that holds the lock of a config or a bundle."""
+    if recipe.packed:
+        return file
+    if file.suffix.lower() == LOCK_SUFFIX:
+        raise ConfigError(f"{file} would be its own lock. Name the config, such as env.yaml.")
+    return file.with_suffix(LOCK_SUFFIX)
+
+
+def stored_lock(recipe: Recipe, file: Path) -> Lock | None:
+    """Return the lock of a config or a bundle, if it has one."""
+    if recipe.packed:
+        return recipe.packed.lock
+    path = lock_path(recipe, file)
+    return read_lock(path) if files.exists(path) else None
+
+
+def demand_of(recipe: Recipe, file: Path | None, level: str | None) -> Demand:
+    """Return what the lock asks of a recipe, by default at the lock's own level."""
+    asked = None if level is None else level_named(level)
+    if file is None:
+        raise ConfigError(
+            "a lock lies beside its config, and this environment has no file. "
+            "Load it from one, or leave out `locked`."
+        )
+    lock, name, profiles = (
+        stored_lock(recipe, file),
+        lock_path(recipe, file),
+        recipe.config.profiles,
+    )
+    command = " ".join(["clenv lock", file.name, *(f"--profile {p}" for p in profiles)])
+    if lock is None:
+        raise LockError(f"{name}: there is no lock. Write it with `{command}`.")
+    if (setup := lock.setup(profiles)) is None:
+        held = "; ".join(profile_title(setup.profiles) for setup in lock.setups) or "nothing"
+        raise LockError(
+            f"{name}: nothing is locked for {profile_title(profiles)}, only for: {held}. "
+            f"Add it with `{command}`.",
+            [Difference("setups", None, profile_title(profiles))],
+        )
+    return Demand(str(name), setup, asked or lock.level)
+
+
+def held_to_lock(recipe: Recipe, level: str | None, lazy: bool) -> Recipe:
+    """Return a recipe that is checked when it opens. If that is not now, check its code now."""
+    demand = demand_of(recipe, recipe.file, level)
+    if lazy:
+        now = describe_sources(recipe, {}).model_copy(update={"variables": demand.setup.variables})
+        _refuse(demand, source_drift(demand.setup, now))
+    return dataclasses.replace(recipe, demand=demand)
+
+
+def check(recipe: Recipe, demand: Demand, plan: Assignment | None) -> None:
+    """Raise LockError with every difference. Without a `plan`, no machine is compared."""
+    found = source_drift(demand.setup, sources_of(recipe))
+    if plan and demand.level != "sources":
+        found += machine_drift(demand.setup.machines, machine_of(recipe, plan), demand.level)
+    _refuse(demand, found)
+
+
+def sources_of(recipe: Recipe) -> Sources:
+    """Record a recipe as this process would build it."""
+    return describe_sources(recipe, build_variables(recipe.config.layout.apis()))
+
+
+def machine_of(
+    recipe: Recipe, plan: Assignment, late: Iterable[RuntimeProgram] = ()
+) -> MachineRecord:
+    """Record the devices of a plan, with the tools for the recipe's programs and `late` ones."""
+    layout = recipe.config.layout
+    own = [(p.context, s) for p, s in zip(layout.programs, recipe.snapshots, strict=True)]
+    programs = [*own, *((program.context, program.snapshots) for program in late)]
+    devices = {}
+    for name, choice in plan.choices.items():
+        platform, facts = choice.found.platform, choice.found.facts
+        api, served = platform.api, (s for at, s in programs if name in layout.contexts[at].devices)
+        snapshots = [by_api[api] for by_api in served if api in by_api]
+        # A bundle's binaries are used whatever is installed, so the tools that made them count.
+        packed = recipe.packed.tools if recipe.packed and snapshots else {}
+        target = backend(api).binary_target(facts)
+        tools = packed.get(target or "") or backend(api).tools(facts, snapshots)
+        devices[name] = DeviceRecord(
+            api=platform.api,
+            model=choice.found.title,
+            platform=platform.name,
+            platform_version=platform.version,
+            driver=facts.driver_version,
+            compiler=tools.compiler,
+            linker=tools.linker,
+        )
+    return MachineRecord(devices=devices)
+
+
+def updated(
+    lock: Lock | None,
+    recipe: Recipe,
+    machine: MachineRecord | None,
+    level: Level,
+    replace: bool = False,
+) -> Lock:
+    """Return a lock with this recipe and machine. Unless `replace`, other machines are kept.
+
+    Those whose entries of `devices` are no longer the config's could never match, and are dropped.
+    """
+    profiles, names = recipe.config.profiles, recipe.config.layout.devices.keys()
+    old = lock.setup(profiles) if lock and not replace else None
+    machines = [m for m in (old.machines if old else ()) if m.devices.keys() == names]
+    if machine:
+        alike = [m for m in machines if not machine_drift([m], machine)]
+        # Of records that agree, keep those that know most about the tools.
+        if not any(_tools_known(m) > _tools_known(machine) for m in alike):
+            machines = [*(m for m in machines if m not in alike), machine]
+    machines.sort(key=lambda m: m.model_dump_json())
+    setups = [s for s in (lock.setups if lock else ()) if s.profiles != profiles]
+    setups.append(Setup(**dict(sources_of(recipe)), machines=tuple(machines)))
+    return Lock(version=1, level=level, setups=tuple(sorted(setups, key=lambda s: s.profiles)))
+
+
+def _tools_known(machine: MachineRecord) -> int:
+    return sum(bool(d.compiler) + bool(d.linker) for d in machine.devices.values())
+
+
+def _refuse(demand: Demand, found: Sequence[Difference]) -> None:
+    if found:
+        lines = [
+            f"{demand.name}: the environment differs from its lock, at the level '{demand.level}':",
+            *(f"  {difference}" for difference in found),
+            "Undo the change, or accept it with `clenv lock`.",
+        ]
+        raise LockError("\n".join(lines), found)

@@ -1,0 +1,72 @@
+"""The record of what an open environment is made of."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+from clenv.apis import APIS, Api, traits
+from clenv.backends.protocol import Context
+from clenv.reproduce.description import describe_code, describe_sources
+from clenv.reproduce.formats import CodeRecord, Identity, Provenance
+from clenv.reproduce.lock import machine_of
+from clenv.reproduce.recipe import Recipe
+from clenv.selection.plan import Assignment
+from clenv.sources.runtime_programs import RuntimeProgram
+
+_FINGERPRINTED = ("settings", "programs", "variables", "devices", "runtime_programs")
+
+
+def provenance_of(
+    recipe: Recipe,
+    plan: Assignment,
+    variables: Mapping[str, str],
+    late: Sequence[RuntimeProgram],
+    opened: Sequence[Context],
+) -> dict[str, Any]:
+    """Return as JSON data what was opened, with these variables and these programs of run time."""
+    contexts = recipe.config.layout.contexts
+    chosen = {name: choice.found.facts for name, choice in plan.choices.items()}
+    limits = {entry.name: one.limits() for entry, one in zip(contexts, opened, strict=True)}
+    built: dict[str, dict[Api, CodeRecord]] = {}
+    for program in late:
+        api = plan.api(program.context)
+        code = describe_code(program.snapshots[api])
+        # Its own name ends in a hash that comments and the working directory change.
+        name = f"{program.name.rpartition('-')[0]}-{_digest(code.data())[:8]}"
+        built[f"{contexts[program.context].name}/{name}"] = {api: code}
+    data = Provenance(
+        **dict(describe_sources(recipe, variables)),
+        version=1,
+        fingerprint="",
+        devices=machine_of(recipe, plan, late).devices,
+        runtime_programs=dict(sorted(built.items())),
+        identities={name: Identity(uuid=f.uuid, pci=f.pci) for name, f in chosen.items()},
+        limits={name: granted for name, granted in limits.items() if granted is not None},
+        packages=_packages(set(map(plan.api, range(len(contexts))))),
+    ).data()
+    data["fingerprint"] = fingerprint_of(data)
+    return {key: data[key] for key in ("version", "fingerprint", *data)}
+
+
+def fingerprint_of(record: dict[str, Any]) -> str:
+    """Hash the parts of a record that decide what runs, and on which kind of device."""
+    return _digest({key: record[key] for key in _FINGERPRINTED})
+
+
+def _digest(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+
+
+def _packages(apis: set[Api]) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    of_apis = (name for api in reversed(APIS) if api in apis for name in traits(api).packages)
+    for name in ("pyclenv", "numpy", *of_apis):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

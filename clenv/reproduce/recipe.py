@@ -1,0 +1,94 @@
+"""A config together with the text of its programs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clenv.apis import Api
+from clenv.backends.protocol import Adopted
+from clenv.config.layout import Config
+from clenv.config.reading.files import StrPath
+from clenv.errors import StateError, report
+from clenv.selection.conditions import check_selectors
+from clenv.sources.reader import take_snapshot
+from clenv.sources.runtime_programs import check_portable
+from clenv.sources.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from clenv.cache.store import Entry
+    from clenv.reproduce.drift import Demand
+    from clenv.reproduce.formats import Lock, ToolsRecord
+
+BUNDLE_SUFFIX = ".clenv"
+_ZIP_MARK = b"PK\x03\x04"
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """What a bundle adds: its lock, binaries by key, and the tools that made those by target."""
+
+    lock: Lock
+    binaries: dict[str, Entry] = field(default_factory=dict)
+    tools: dict[str, ToolsRecord] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """All that is needed to open an environment on any machine. It reads no file again.
+
+    With a `demand`, it is checked against a lock in whichever process opens it. `adopted` has the
+    application's own contexts by index, and `file` is where its lock is looked for.
+    """
+
+    config: Config
+    snapshots: tuple[dict[Api, Snapshot], ...]
+    packed: Packed | None = None
+    demand: Demand | None = None
+    adopted: Mapping[int, Adopted] = field(default_factory=dict)
+    file: Path | None = field(default=None, compare=False)
+
+    def check_portable(self) -> None:
+        """Raise StateError if it holds what exists only in this process."""
+        if self.adopted:
+            names = ", ".join(repr(self.config.layout.contexts[at].name) for at in self.adopted)
+            raise StateError(
+                f"this environment cannot be pickled: its context {names} is adopted, and exists "
+                "only in this process. Build it without adopt(), or adopt again in each worker."
+            )
+        for snapshots in self.snapshots:
+            check_portable(snapshots)
+
+
+def is_bundle(path: StrPath) -> bool:
+    """Tell a bundle, whole or not, from a config."""
+    file = Path(path)
+    if file.suffix.lower() == BUNDLE_SUFFIX:
+        return True
+    try:
+        if not file.is_file():  # a pipe can only be read once
+            return False
+        with file.open("rb") as stream:
+            return stream.read(len(_ZIP_MARK)) == _ZIP_MARK
+    except (OSError, ValueError):
+        return False
+
+
+def make_recipe(config: Config) -> Recipe:
+    """Read every program's files, or raise ConfigError with each one that cannot be read."""
+    check_selectors(config)
+    problems = []
+    snapshots = []
+    for program in config.layout.programs:
+        taken = {}
+        for api, unit in program.units.items():
+            try:
+                taken[api] = take_snapshot(program.name, api, unit, config.folder)
+            except ValueError as error:
+                problems.append(config.tree.problem(("programs", program.name), f"{error}."))
+        snapshots.append(taken)
+    if problems:
+        raise report(problems)
+    return Recipe(config, tuple(snapshots))

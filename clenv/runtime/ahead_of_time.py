@@ -1,0 +1,144 @@
+"""Building a file's programs ahead of the run that needs them, for the cache or a bundle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from clenv.apis import APIS, Api, traits
+from clenv.backends.discovery import backend
+from clenv.cache import store
+from clenv.cache.builds import Built, Compiler, build
+from clenv.devices.facts import DeviceFacts
+from clenv.errors import BuildError, ClenvError, ConfigError, abridge
+from clenv.reproduce.recipe import Packed, Recipe
+from clenv.runtime.resources import Progress, Resources
+from clenv.runtime.threads import started
+from clenv.selection.constraints import Constraints
+from clenv.selection.plan import Assignment
+from clenv.sources.snapshot import Snapshot
+
+Status = Literal["compiled", "cached", "nothing_to_cache", "needs_device"]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What came of one program. `built` is None if that needs the device, which is elsewhere."""
+
+    program: str
+    api: Api
+    devices: tuple[DeviceFacts, ...]
+    built: Built | None
+
+    @property
+    def entry(self) -> store.Entry | None:
+        return self.built.entry if self.built else None
+
+    @property
+    def status(self) -> Status:
+        if self.built is None:
+            return "needs_device"
+        return (
+            "nothing_to_cache" if not self.entry else "cached" if self.built.cached else "compiled"
+        )
+
+
+def build_ahead(recipe: Recipe, elsewhere: Assignment | None, progress: Progress) -> list[Outcome]:
+    """Build every program, lazy or not, for this machine's devices or those chosen `elsewhere`."""
+    programs = recipe.config.layout.programs
+    every = range(len(programs))
+    if elsewhere is None:
+        with closing(Resources(recipe, Constraints(), eager=False)) as here:
+
+            def built(index: int) -> Built:
+                return here.build(index, ahead_of_time=True)[1]
+
+            return _outcomes(here.plan, built, here.worth_threads(every), progress)
+
+    def compiler(index: int) -> Compiler | None:
+        found = elsewhere.found(programs[index].context)
+        api = found.platform.api
+        return backend(api).compiler_for(recipe.snapshots[index][api], found.facts)
+
+    compilers = list(map(compiler, every))
+
+    def compiled(index: int) -> Built | None:
+        return build(one, {}, ahead_of_time=True) if (one := compilers[index]) else None
+
+    threaded = [i for i, one in enumerate(compilers) if one and one.gains_from_threads]
+    return _outcomes(elsewhere, compiled, threaded, progress)
+
+
+def _outcomes(
+    plan: Assignment,
+    work: Callable[[int], Built | None],
+    threaded: Sequence[int],
+    progress: Progress,
+) -> list[Outcome]:
+    outcomes = []
+    with started(work, threaded) as futures:
+        for index, program in enumerate(plan.layout.programs):
+            progress(program.name)
+            built = futures[index].result() if index in futures else work(index)
+            count = len(plan.layout.contexts[program.context].devices)
+            devices = tuple(plan.found(program.context, i).facts for i in range(count))
+            outcomes.append(Outcome(program.name, plan.api(program.context), devices, built))
+    return outcomes
+
+
+def fill_cache(recipe: Recipe, elsewhere: Assignment | None, progress: Progress) -> list[Outcome]:
+    """Like `build_ahead`, but it is an error if the cache does not keep everything."""
+    _check_cache()
+    outcomes = build_ahead(recipe, elsewhere, progress)
+    _check_kept({one.built.cache_key: one.entry for one in outcomes if one.built and one.entry})
+    return outcomes
+
+
+def with_binaries(
+    packed: Packed, recipe: Recipe, elsewhere: Assignment | None, progress: Progress
+) -> Packed:
+    """Add every program to a bundle, with the names of the tools that built it."""
+    from clenv.reproduce.formats import ToolsRecord
+
+    outcomes = build_ahead(Recipe(recipe.config, recipe.snapshots), elsewhere, progress)
+    tools: dict[str, ToolsRecord] = {}
+    by_target: dict[str, list[Snapshot]] = {}
+    for outcome, snapshots in zip(outcomes, recipe.snapshots, strict=True):
+        api, facts = outcome.api, outcome.devices[0]
+        if outcome.built is None:
+            able = " or ".join(traits(a).title for a in APIS if not traits(a).compiler_in_driver)
+            raise ConfigError(
+                f"program {outcome.program!r} lands on {facts.name} ({api}), and only {able} can "
+                "be built from an inventory. Run `clenv pack --binaries` on that machine."
+            )
+        if target := backend(api).binary_target(facts):
+            by_target.setdefault(target, []).append(snapshots[api])
+            tools[target] = ToolsRecord(**backend(api).tools(facts, by_target[target])._asdict())
+    binaries = {one.entry.key: one.entry for one in outcomes if one.entry}
+    return replace(packed, binaries=packed.binaries | binaries, tools=packed.tools | tools)
+
+
+def _check_cache() -> None:
+    """Refuse early. Other builds go on without the cache, but filling it is this one's purpose."""
+    if not store.limit():
+        raise ConfigError("CLENV_CACHE_SIZE is 0, which turns the cache off. Raise or unset it.")
+    try:
+        store.check_writable()
+    except OSError as error:
+        raise ClenvError(
+            f"the cache in {store.folder()} cannot be written ({error.strerror}). "
+            "Set CLENV_CACHE_DIR to a writable folder."
+        ) from None
+
+
+def _check_kept(entries: Mapping[str | None, store.Entry]) -> None:
+    held = {path.stem for path, _ in store.contents()}
+    if lost := [one.about["program"] for key, one in entries.items() if key and key not in held]:
+        needed = sum(len(entry.encode()) for entry in entries.values())
+        raise BuildError(
+            f"the cache in {store.folder()} did not keep {abridge(map(repr, lost))}. The programs "
+            f"take {needed} bytes, and its limit is {store.limit()}. "
+            + ("Raise CLENV_CACHE_SIZE." if needed > store.limit() else "Check the disk's room.")
+        )

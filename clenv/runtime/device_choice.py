@@ -1,0 +1,77 @@
+"""Selection against this machine's drivers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from clenv.apis import hiding_variables
+from clenv.backends.discovery import Machine, backend, discover
+from clenv.config.layout import Config
+from clenv.devices.inventory import InventorySource
+from clenv.reproduce.recipe import Recipe
+from clenv.runtime.adoption import joined
+from clenv.selection.constraints import Constraints
+from clenv.selection.narrowing import Narrowing, by_clenv_device, by_pyopencl_ctx
+from clenv.selection.plan import Assignment
+from clenv.selection.planner import count_slots, resolve
+
+
+def survey(config: Config) -> Machine:
+    """Ask those drivers that the config could use."""
+    return discover(config.layout.apis())
+
+
+def choose(config: Config, machine: Machine, constraints: Constraints) -> Assignment:
+    """Resolve a config in the process that will open it."""
+    narrowing = _narrowing(machine, constraints.no_file)
+    return resolve(config, machine.inventory, _notes(machine), constraints, narrowing)
+
+
+def slots(config: Config, machine: Machine) -> int:
+    """Count the environments that `build_each()` makes."""
+    return count_slots(config, machine.inventory, _notes(machine), _narrowing(machine, False))
+
+
+def select(recipe: Recipe, constraints: Constraints) -> tuple[Machine, Assignment]:
+    """Choose devices among this machine's and the adopted ones."""
+    config = recipe.config
+    machine, constraints = joined(survey(config), config.layout, recipe.adopted, constraints)
+    return machine, choose(config, machine, constraints)
+
+
+def plan_for(recipe: Recipe, inventory: InventorySource | None = None) -> Assignment:
+    """Resolve a config against a recorded machine, or this one, and open nothing."""
+    if inventory is None:
+        return select(recipe, Constraints())[1]
+    from clenv.devices.inventory_file import read_inventory
+
+    return resolve(recipe.config, read_inventory(inventory))
+
+
+@contextmanager
+def head_start(recipe: Recipe, constraints: Constraints) -> Iterator[None]:
+    """Let drivers start while their bindings are imported, if the file alone chooses devices."""
+    narrowed = constraints.no_file and os.environ.get("PYOPENCL_CTX")
+    with ExitStack() as started:
+        for api in () if recipe.adopted or narrowed else recipe.config.layout.apis():
+            started.enter_context(backend(api).head_start(recipe.config.layout))
+        yield
+
+
+def _narrowing(machine: Machine, no_file: bool) -> Narrowing | None:
+    if text := os.environ.get("CLENV_DEVICE", "").strip():
+        return by_clenv_device(text, machine.inventory)
+    if no_file and (text := os.environ.get("PYOPENCL_CTX", "").strip()):
+        return by_pyopencl_ctx(text, machine.inventory, machine.loader_order)
+    return None
+
+
+def _notes(machine: Machine) -> list[str]:
+    hidden = [
+        f'{name}="{value}" is set, and may hide devices.'
+        for name, value in hiding_variables().items()
+        if not any(name in note for note in machine.notes)
+    ]
+    return [*machine.notes, *hidden]

@@ -1,0 +1,1 @@
+"""Which device each name in a config stands for, and why."""

@@ -1,0 +1,66 @@
+"""Compilers' logs, retold in terms of the user's files."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from clenv.errors import BuildError, Location, excerpt
+from clenv.sources.directives import marker_name
+from clenv.sources.flat_text import DEFINES_NAME, Flat, define_lines
+from clenv.sources.snapshot import COMPUTED_HEADER, Snapshot
+
+_SHOWN_ERRORS = 10
+_SHOWN_LINES = 30
+_POSITION = re.compile(
+    r"^((?:fatal )?error: |warning: )?(.+?):(\d{1,10}):(\d{1,10}):", re.MULTILINE
+)
+_SPELLING = r"(?: <Spelling=.{1,300}?:\d+>)?"  # PoCL adds where a macro was defined
+_ERROR = re.compile(r"\berror\b", re.IGNORECASE)
+
+
+def _texts(snapshot: Snapshot) -> dict[str, str]:
+    files = (item for unit in reversed(snapshot.units) for item in unit.files.items())
+    texts = {marker_name(name): file.text for name, file in files}
+    return {DEFINES_NAME: "\n".join(define_lines(snapshot)), **texts}
+
+
+def restore_positions(log: str, snapshot: Snapshot, flat: Flat) -> str:
+    """Correct a log whose positions are in the joined text, because #line was ignored."""
+    texts = _texts(snapshot)
+
+    def restore(match: re.Match[str]) -> str:
+        kind, name, line, column = match.groups()
+        if name in texts or name.endswith(".h") or not (origin := flat.origin(int(line))):
+            return match[0]
+        name, line = origin
+        return f"{kind or ''}{marker_name(name)}:{line}:{column}:"
+
+    return _POSITION.sub(restore, log)
+
+
+def build_error(snapshot: Snapshot, target: str, log: str) -> BuildError:
+    """Summarise a failed build for `target`: each error with the line that caused it."""
+    texts = _texts(snapshot)
+    names = "|".join(map(re.escape, texts))
+    position = re.compile(rf"(?:^|(?<=: ))({names}):(\d{{1,10}})(?::(\d{{1,10}}))?{_SPELLING}: ?")
+    lines_of = cache(lambda name: texts[name].split("\n"))
+    errors = []
+    for line in dict.fromkeys(log.splitlines()):
+        match = position.search(line)
+        message = line[: match.start()] + line[match.end() :] if match else ""
+        if match and _ERROR.search(message.partition(":")[0]):
+            number, source = int(match[2]), lines_of(match[1])
+            text = source[number - 1] if 0 < number <= len(source) else ""
+            location = Location(match[1], number, int(match[3]) if match[3] else None, text)
+            errors.append(f"{location}: {message}{excerpt(location)}")
+    limit = _SHOWN_ERRORS if errors else _SHOWN_LINES
+    entries = errors or log.strip().splitlines() or ["The compiler gave no reason."]
+    lines = [f"program {snapshot.name!r} failed to build for {target}", *entries[:limit]]
+    if len(entries) > limit:
+        lines.append(f"... and {len(entries) - limit} more in the error's `log`.")
+    if COMPUTED_HEADER in log:
+        lines.append("Name the header in quotes, or through a macro under `defines`: H: '\"a.h\"'.")
+    elif re.search(r"file not found|(cannot|could not) open source file", log):
+        lines.append("Add the header's folder to 'include_dirs', or its text to 'headers'.")
+    return BuildError("\n".join(lines), log)

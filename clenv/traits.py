@@ -1,0 +1,40 @@
+"""What must be known of an API before any driver or binding is loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """Each backend's `traits.py` has one, called TRAITS, and imports nothing else of clenv's."""
+
+    title: str
+    """The API's name in a sentence."""
+    suffixes: tuple[str, ...]
+    """The endings of files, source or compiled, that are for this API."""
+    keyword: str
+    """What declares a kernel, as a message names it."""
+    kernel_pattern: str
+    """A regular expression that finds such a declaration, in source without its comments."""
+    not_installed: str = "{}"
+    """What to say when its bindings cannot be imported. The error takes the place of `{}`."""
+    several_devices: bool = False
+    """Whether one context can have several devices."""
+    compiler_in_driver: bool = False
+    """Whether compiling needs the device itself, as the compiler is part of its driver."""
+    queue_properties: Mapping[str, str] = field(default_factory=dict)
+    """The keys of a queue that a device may refuse, each with its word in that fact."""
+    packages: tuple[str, ...] = ()
+    """The distributions whose versions provenance records."""
+    build_variables: tuple[str, ...] = ()
+    """Variables that change what is built, and so are part of locks."""
+    hiding_variables: tuple[str, ...] = ()
+    """Variables with which its drivers hide devices."""
+    device_variables: Mapping[str, str] = field(default_factory=dict)
+    """For the doctor: other variables that decide which devices are seen, with what each does."""
+    build_effects: Mapping[str, str] = field(default_factory=dict)
+    """For the doctor: what variables do to builds, clenv's or others'."""
+    header_folders: tuple[str, ...] = ()
+    """Folders that are searched for headers after the program's own."""

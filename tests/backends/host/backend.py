@@ -1,0 +1,120 @@
+import inspect
+import marshal
+from types import SimpleNamespace
+
+import numpy as np
+
+from clenv import BuildError, DeviceFacts, Kernel, Parameter
+from clenv.backends.protocol import Backend, Probe, Probed, Tools
+from clenv.cache.store import build_key
+from clenv.devices.inventory import Inventory, PlatformFacts
+from clenv.launch.launcher import Launcher
+from clenv.launch.lifetime import Lifetime
+
+
+class Compiler:
+    gains_from_threads = False
+
+    def __init__(self, snapshot):
+        self.snapshot, self.key = snapshot, build_key(snapshot)
+
+    def cache_key(self):
+        return self.key
+
+    def compile(self):
+        lines = [f"{name} = {value}" for name, value in self.snapshot.defines.items()]
+        lines += [self.snapshot.files[name].text for name in self.snapshot.roots]
+        try:
+            return compile("\n".join(lines), self.snapshot.name, "exec")
+        except SyntaxError as error:
+            raise BuildError(f"program {self.snapshot.name!r}: {error}") from None
+
+    def save(self, code, ahead_of_time):
+        return {"log": "", "kernels": sorted(functions(code))}, (marshal.dumps(code),)
+
+    def restore(self, entry):
+        return marshal.loads(entry.binaries[0])
+
+
+def functions(code):
+    exec(code, names := {})
+    return {name: value for name, value in names.items() if inspect.isfunction(value)}
+
+
+class HostLauncher(Launcher):
+    max_group_size = 1
+
+    def __init__(self, function, site, lifetime):
+        names = list(inspect.signature(function).parameters)[1:]  # the first is the item's index
+        super().__init__(site, tuple(Parameter(n, "object", "opaque") for n in names), lifetime)
+        self.function, self.converters = function, [lambda value: value] * len(names)
+
+    def native(self):
+        return self.function
+
+    def step(self, args, size, group, options):
+        values = self.convert(args)
+
+        def run():
+            for index in range(size):
+                self.function(index, *values)
+
+        return SimpleNamespace(site=self.site, run=run, bound=lambda: run)
+
+
+class Context:
+    def __init__(self, request):
+        self.lifetime, self.native = Lifetime(), "the host"
+        self.platform, self.devices = request.platform, request.devices
+        self.queues = [queue.name for queue in request.entry.queues]
+
+    compiler = Compiler
+
+    def load(self, snapshot, built):
+        found = functions(built.code)
+        names = tuple(sorted(found))
+        return SimpleNamespace(native=found, kernel_names=names, log="", cached=built.cached)
+
+    def kernel(self, program, site):
+        return Kernel(HostLauncher(program.native[site.kernel], site, self.lifetime))
+
+    def empty(self, queue, shape, dtype):
+        return np.empty(shape, dtype)
+
+    def inspect(self, queue, array):
+        return array.shape, array.dtype
+
+    def copy(self, queue, target, source):
+        target[...] = source
+
+    def finish(self, queue):
+        pass
+
+    def limits(self):
+        return None
+
+    def close(self):
+        self.lifetime.close()
+
+
+class Host(Backend):
+    trial_source = "def twice(i, x): x[i] *= 2"
+    platform = PlatformFacts(api="host", name="Python", devices=[DeviceFacts(name="interpreter")])
+
+    def probe(self):
+        return Probe([Probed(self.platform, "python", ("interpreter",))])
+
+    def open_context(self, request):
+        return Context(request)
+
+    def tools(self, facts, snapshots):
+        return Tools(compiler="CPython")
+
+    def compiler_for(self, snapshot, facts):
+        return Compiler(snapshot)
+
+    def examine(self, prober, known, findings):
+        return Inventory(platforms=[self.platform]), prober
+
+
+BACKEND = Host()

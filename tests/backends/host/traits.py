@@ -1,0 +1,3 @@
+from clenv.traits import Traits
+
+TRAITS = Traits(title="Host", suffixes=(".host",), keyword="def", kernel_pattern=r"(?m)^def ")

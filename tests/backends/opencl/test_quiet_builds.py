@@ -1,0 +1,49 @@
+"""A compiler's count of warnings stays off standard error, and nothing else does."""
+
+import json
+import sys
+import time
+
+import pytest
+
+from tests.support import run
+
+BUILD = """
+import json, sys, threading, clenv
+for _ in range(int(sys.argv[2])):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+clenv.EnvBuilder.from_dict(json.loads(sys.argv[1])).build()
+"""
+KERNEL = "kernel void f(int x) {}"
+
+
+def build(opencl, threads, **program):
+    config = json.dumps({**opencl.sections, "programs": {"p": program}})
+    return run(sys.executable, "-c", BUILD, config, threads)
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+def test_a_build_with_warnings_prints_nothing(opencl, threads):
+    if "NVIDIA" in opencl.platform:
+        pytest.skip("NVIDIA's compiler cannot be told to leave its count out")
+    warning = f"#warning {time.time_ns()}\n"  # new to the driver's cache
+    for link in ([], [{"source": f"{warning}int g(void) {{ return 1; }}"}]):
+        result = build(opencl, threads, source=warning + KERNEL, link=link)
+        assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+def test_a_compiler_that_aborts_is_heard(opencl, threads):
+    if opencl.platform != "Portable Computing Language":
+        pytest.skip("needs PoCL's clang")
+    result = build(opencl, threads, source=f"#pragma clang __debug llvm_fatal_error\n{KERNEL}")
+    assert result.returncode
+    assert "LLVM ERROR" in result.stderr
+
+
+def test_asking_about_a_typedef_silences_no_later_build(opencl):
+    with opencl.build() as env:
+        first = env.info().compile(source="typedef float real; kernel void f(real x) {}")
+        assert first.kernel("f").signature[0].dtype == "float32"
+        later = first.compile(source=f"#warning gap\nkernel void f{time.time_ns()}(int x) {{}}")
+        assert "gap" in later.build_log

@@ -1,0 +1,34 @@
+import math
+
+import pytest
+
+from clenv.launch.geometry import dividing_block
+from clenv.launch.launcher import Refusal
+
+LIMITS = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
+
+
+@pytest.mark.parametrize(
+    ("size", "block"),
+    [((1 << 20,), (256,)), ((1920, 1080), (128, 2)), ((7, 13), (7, 13)), ((1_000_003,), (1,))],
+)
+def test_blocks_fill_warps_where_the_size_allows(size, block):
+    assert dividing_block(size, 1024, *LIMITS) == block
+
+
+@pytest.mark.parametrize(
+    "size", [(1000,), (1021, 1024), (4096, 1 << 20), (1, 1, 4096), (6, 10, 14)]
+)
+@pytest.mark.parametrize("most", [64, 1024])
+def test_a_block_divides_the_size_within_every_limit(size, most):
+    block = dividing_block(size, most, *LIMITS)
+    assert math.prod(block) <= most
+    for items, step, along, blocks in zip(size, block, *LIMITS, strict=False):
+        assert items % step == 0
+        assert step <= along
+        assert items // step <= blocks
+
+
+def test_a_size_that_no_grid_holds_is_refused():
+    with pytest.raises(Refusal, match="Pass group="):
+        dividing_block((1, 1_000_003), 1024, *LIMITS)
