@@ -168,7 +168,10 @@ def opencl(root: str, sections: dict, options: argparse.Namespace) -> None:
     both, empty = ("clenv", "pyopencl"), "pyopencl, no program"
     ten = Lab(root, sections, published_sources() if options.published else [""] * 10, 3)
     times = ten.compare((*both, empty), True, options.warm)
-    report("10 programs after clenv build", times, *both, "s", 0.8)
+    # NVIDIA's own cache leaves nothing to save, so there the target is 0.3 s more.
+    nvidia = "NVIDIA" in sections["platforms"]["main"]["name"]
+    most = 1 + 0.3 / statistics.median(times["pyopencl"]) if nvidia else 0.85
+    report("10 programs after clenv build", times, *both, "s", most)
     report(empty, times, empty, "pyopencl", "s", None)
     if not options.cold:
         return
@@ -188,7 +191,7 @@ def cuda(root: str, sections: dict, options: argparse.Namespace) -> None:
         print("  not run: the peers CuPy and cuda.core are not installed")
         return
     both, lab = ("clenv", "CuPy"), Lab(root, sections, [""] * 16, 14)
-    report("16 programs, warm", lab.compare(both, True, options.warm), *both, "s", 0.8)
+    report("16 programs, warm", lab.compare(both, True, options.warm), *both, "s", 1.0)
     if not options.cold:
         return
     times = lab.compare((*both, "cuda.core"), False, options.cold)

@@ -6,6 +6,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from clenv.errors import ConfigError
+
 TEMPORARY_SUFFIX = ".tmp"
 
 
@@ -28,3 +30,11 @@ def write_atomically(path: Path, data: bytes, durable: bool = True, private: boo
         with suppress(OSError):
             temporary.unlink()
         raise
+
+
+def save(path: Path, data: bytes, advice: str = "Check its folder and permissions.") -> None:
+    """Write a file that a user asked for, or raise ConfigError and leave it as it was."""
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written ({error.strerror}). {advice}") from None

@@ -1,7 +1,5 @@
 """The `clenv` command."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import pkgutil

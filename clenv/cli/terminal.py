@@ -1,7 +1,5 @@
 """Output for people and for programs. Users' text is never read as markup."""
 
-from __future__ import annotations
-
 import dataclasses
 import errno
 import functools

@@ -11,16 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NoReturn, Self
 
-from clenv.atomic import write_atomically
+from clenv.atomic import save
 from clenv.errors import ConfigError, DriverError, StateError, suggest
 from clenv.profiling.spans import Span, TimeStats, Track, busy_time, summarize
 from clenv.profiling.table import table
-from clenv.profiling.timeline import timeline
 from clenv.profiling.trace import whole_trace
 from clenv.profiling.watcher import Profiled, Tap, listen, queue_tracks
 
 Grouping = Literal["kernel", "handle", "queue", "block"]
 
+_WRITABLE = "Give a file in a writable folder."
 _KEYS: dict[Grouping, Callable[[Span], str]] = {
     "kernel": lambda span: span.name,
     "handle": lambda span: span.handle or "",
@@ -117,7 +117,7 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write Chrome's trace JSON, which Perfetto opens."""
-        _save(Path(path), whole_trace(self._everything()))
+        save(Path(path), whole_trace(self._everything()).encode(), _WRITABLE)
 
     def save_timeline(self, path: str | os.PathLike[str]) -> None:
         """Draw a row for each queue and thread, as an SVG file."""
@@ -125,7 +125,9 @@ class Profile:
             raise ConfigError(
                 f"save_timeline() writes SVG. Give a path ending in .svg, not {path}."
             )
-        _save(Path(path), timeline(self._everything(), self._queues))
+        from clenv.profiling.timeline import timeline
+
+        save(Path(path), timeline(self._everything(), self._queues).encode(), _WRITABLE)
 
     def __str__(self) -> str:
         launches = self._timed()
@@ -164,12 +166,3 @@ class Profile:
             advice = suggest(str(name), figures, f"{by}s")
             raise ConfigError(f"speedup(): {who} has no {by} {name!r}. {advice}")
         return figures[name].mean
-
-
-def _save(path: Path, text: str) -> None:
-    try:
-        write_atomically(path, text.encode(), durable=False)
-    except OSError as error:
-        raise ConfigError(
-            f"{path} cannot be written ({error.strerror}). Give a file in a writable folder."
-        ) from None

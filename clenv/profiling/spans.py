@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+import numpy as np
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,7 @@ def summarize(spans: Iterable[Span], key: Callable[[Span], str]) -> dict[str, Ti
     figures = {}
     for name, times in groups.items():
         count, total = len(times), math.fsum(times)
-        median = statistics.median(times)
+        median = float(np.median(times))
         figures[name] = TimeStats(count, total, total / count, median, min(times), max(times))
     return dict(sorted(figures.items(), key=lambda item: -item[1].total))
 

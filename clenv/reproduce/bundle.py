@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from clenv.apis import Api
+from clenv.atomic import save
 from clenv.cache.store import Entry
 from clenv.config.dump import dump_config
 from clenv.config.layers.profiles import PROFILE_VARIABLE, split_names
@@ -30,7 +31,7 @@ _MANIFEST, _CONFIG, _LOCK = "bundle.json", "config.json", "config.lock"
 _PACK_AGAIN = "Pack it again."
 
 
-def bundle_bytes(recipe: Recipe, packed: Packed) -> bytes:
+def _bundle_bytes(recipe: Recipe, packed: Packed) -> bytes:
     """Return the archive of a recipe. Raises ValueError if it is too large."""
     members = {_CONFIG: encode(dump_config(recipe.config)), _LOCK: encode(packed.lock.data())}
     programs = {
@@ -174,3 +175,12 @@ def _needing_no_compiler(config: Config, binaries: Iterable[Entry]) -> Config:
         for name, entry in config.layout.devices.items()
     }
     return replace(config, layout=config.layout._replace(devices=devices))
+
+
+def save_bundle(path: Path, recipe: Recipe, packed: Packed) -> None:
+    """Write a bundle, or raise ConfigError and leave the file as it was."""
+    try:
+        data = _bundle_bytes(recipe, packed)
+    except ValueError as error:
+        raise ConfigError(f"{path} was not written: {error}.") from None
+    save(path, data)

@@ -1,6 +1,6 @@
-"""Letting the CUDA driver make its context while Python imports the bindings.
+"""Letting the CUDA driver make its context while Python loads the bindings and NVRTC.
 
-Each takes about a tenth of a second, and the driver needs no interpreter.
+Each takes some tenths of a second, and the driver needs no interpreter.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from clenv.config.layout import DeviceEntry, Layout
+from clenv.errors import DriverError
 from clenv.launch.lifetime import about_to_use_driver
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -34,6 +35,7 @@ def head_start(layout: Layout) -> Iterator[None]:
     with suppress(RuntimeError):  # no more threads are allowed
         thread.start()
     try:
+        _load_tools()
         yield
     finally:
         if thread.ident:
@@ -69,6 +71,15 @@ def _has_bindings() -> bool:
         return importlib.util.find_spec("cuda.bindings") is not None
     except (ImportError, ValueError):
         return False
+
+
+def _load_tools() -> None:
+    """Do what needs no driver now, as any call to the driver would wait for it."""
+    with suppress(ImportError, OSError, DriverError):
+        from clenv.backends.cuda import context  # noqa: F401
+        from clenv.backends.cuda.compile import nvrtc
+
+        nvrtc.identity()
 
 
 def _retain(held: list[Callable[[], object]]) -> None:

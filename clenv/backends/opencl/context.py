@@ -18,6 +18,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clenv.backends.opencl.compile.compiler import OpenCLCompiler, OpenCLProgram
+from clenv.backends.opencl.compile.variants import Variants
 from clenv.backends.opencl.driver import FREE_MEMORY, driver
 from clenv.backends.opencl.kernel.arguments import check_context
 from clenv.backends.opencl.kernel.launcher import OpenCLLauncher, OpenCLStep
@@ -94,7 +95,9 @@ class OpenContext:
         return bits
 
     def compiler(self, snapshot: Snapshot) -> OpenCLCompiler:
-        return OpenCLCompiler(self.native, self.devices, self._facts, snapshot)
+        return OpenCLCompiler(
+            Variants(self.native, self.devices, self._facts, snapshot), self.devices
+        )
 
     def load(self, snapshot: Snapshot, built: Built) -> OpenCLProgram:
         program: OpenCLProgram = built.code  # the driver loads what it builds

@@ -1,7 +1,5 @@
 """`clenv build`: compile now, so that later runs need not."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Any
 

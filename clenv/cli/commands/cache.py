@@ -1,7 +1,5 @@
 """`clenv cache`: what the build cache holds, and making it smaller."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """`clenv check`: does a file build on this machine?"""
 
-from __future__ import annotations
-
 from typing import Any
 
 from clenv.cli.options import File, Json, Overrides, Profiles, chosen_file, chosen_recipe

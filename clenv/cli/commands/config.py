@@ -1,7 +1,5 @@
 """`clenv config`: what do the layers add up to, and which one wrote each value?"""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """`clenv devices`: what this machine has."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any
 
 import typer

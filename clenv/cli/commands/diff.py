@@ -1,7 +1,5 @@
 """`clenv diff`: what differs between two environments?"""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +9,7 @@ import typer
 from clenv.cli.options import Json
 from clenv.cli.terminal import print_json, say
 from clenv.errors import ConfigError, Location, Problem
+from clenv.reproduce.bundle import bundled_lock
 from clenv.reproduce.drift import compare
 from clenv.reproduce.formats import Lock, Provenance
 from clenv.reproduce.json_files import as_record, read_json
@@ -43,8 +42,6 @@ def diff(first: Was, second: Now, as_json: Json = False) -> None:
 
 def _read(path: Path) -> Lock | Provenance:
     if is_bundle(path):
-        from clenv.reproduce.bundle import bundled_lock
-
         return bundled_lock(path)
     data = read_json(path, _KINDS)
     if not isinstance(data, dict) or "version" not in data:

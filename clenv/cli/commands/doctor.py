@@ -1,7 +1,5 @@
 """`clenv doctor`: what is wrong with this machine, and what to do."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Annotated
 

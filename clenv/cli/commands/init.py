@@ -1,7 +1,5 @@
 """`clenv init`: a first environment."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`clenv lock`: record what an environment is made of, or check that it still is."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
@@ -9,11 +7,12 @@ from typing import Annotated
 import typer
 
 from clenv.apis import traits
+from clenv.atomic import save
 from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_file, chosen_recipe
-from clenv.cli.output_files import save, save_bundle
 from clenv.cli.terminal import print_json, say
 from clenv.errors import ConfigError, LockError
 from clenv.reproduce import lock as locking
+from clenv.reproduce.bundle import save_bundle
 from clenv.reproduce.drift import compare, profile_title, title
 from clenv.reproduce.formats import MachineRecord
 from clenv.reproduce.json_files import encode

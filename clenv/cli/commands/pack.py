@@ -1,7 +1,5 @@
 """`clenv pack`: one file that holds all of an environment."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -9,11 +7,11 @@ from typing import Annotated
 import typer
 
 from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_file, chosen_recipe
-from clenv.cli.output_files import save_bundle
 from clenv.cli.terminal import build_progress, print_json, say
 from clenv.config.reading import files
 from clenv.errors import ConfigError, SelectionError
 from clenv.reproduce import lock as locking
+from clenv.reproduce.bundle import bundled_lock, save_bundle
 from clenv.reproduce.drift import title
 from clenv.reproduce.formats import Lock
 from clenv.reproduce.recipe import BUNDLE_SUFFIX, Packed, Recipe
@@ -67,8 +65,6 @@ def pack(
 
 
 def _spare_other_files(target: Path) -> None:
-    from clenv.reproduce.bundle import bundled_lock
-
     if files.exists(target) and target.suffix.lower() != BUNDLE_SUFFIX:
         try:
             bundled_lock(target)

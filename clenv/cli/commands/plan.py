@@ -1,7 +1,5 @@
 """`clenv plan`: what would a file choose, and why?"""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +7,7 @@ import typer
 from rich.text import Text
 from rich.tree import Tree
 
-from clenv.atomic import write_atomically
+from clenv.atomic import save
 from clenv.cli.graph import draw
 from clenv.cli.options import File, Json, Overrides, Profiles, Recorded, chosen_file, chosen_recipe
 from clenv.cli.terminal import console, plain, print_json, say
@@ -38,12 +36,7 @@ def plan(
     path = chosen_file(file)
     chosen = plan_for(chosen_recipe(path, profiles, overrides), inventory)
     if graph:
-        try:
-            write_atomically(graph, draw(chosen).encode())
-        except OSError as error:
-            raise ConfigError(
-                f"{graph} cannot be written ({error.strerror}). Give --graph another path."
-            ) from None
+        save(graph, draw(chosen).encode(), "Give --graph another path.")
         say(f"Wrote {graph}", stderr=True)
     if as_json:
         print_json({"file": str(path), **plan_data(chosen)})

@@ -1,7 +1,5 @@
 """`clenv schema`: the JSON Schema of a format, for editors and validators."""
 
-from __future__ import annotations
-
 import json
 from typing import Annotated
 

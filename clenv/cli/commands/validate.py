@@ -1,7 +1,5 @@
 """`clenv validate`: is a file right, as far as can be told with no driver?"""
 
-from __future__ import annotations
-
 from clenv.cli.options import File, Json, Overrides, Profiles, chosen_file, chosen_recipe
 from clenv.cli.terminal import print_json, say
 

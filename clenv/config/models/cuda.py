@@ -1,7 +1,5 @@
 """Models of what only CUDA can be told: settings of contexts and streams, and JIT options."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -69,10 +67,10 @@ class CudaContext(Model):
     limits: Limits = Field(default_factory=Limits)
     """Limits to set."""
 
-    def clashes(self, other: CudaContext, its_name: str) -> Iterator[tuple[KeyPath, str]]:
+    def clashes(self, other: Self, its_name: str) -> Iterator[tuple[KeyPath, str]]:
         """Yield the keys, with a message, on which two contexts on one GPU may not differ."""
-        theirs = other._stated() if self.primary and other.primary else {}
-        for keys, value in self._stated().items():
+        theirs = _stated(other) if self.primary and other.primary else {}
+        for keys, value in _stated(self).items():
             if (its := theirs.get(keys, value)) != value:
                 message = (
                     f"this is {value} here and {its} in context {its_name!r}, and the two share "
@@ -80,13 +78,14 @@ class CudaContext(Model):
                 )
                 yield keys, message
 
-    def _stated(self) -> dict[KeyPath, object]:
-        values: dict[KeyPath, object] = {
-            ("schedule",): self.schedule,
-            ("cache_config",): self.cache_config,
-            **{("limits", name): value for name, value in self.limits},
-        }
-        return {keys: value for keys, value in values.items() if value is not None}
+
+def _stated(keys: CudaContext) -> dict[KeyPath, object]:
+    values: dict[KeyPath, object] = {
+        ("schedule",): keys.schedule,
+        ("cache_config",): keys.cache_config,
+        **{("limits", name): value for name, value in keys.limits},
+    }
+    return {path: value for path, value in values.items() if value is not None}
 
 
 class CudaQueue(Model):

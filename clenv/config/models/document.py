@@ -1,7 +1,5 @@
 """The file format: its sections, and the models of contexts, queues and handles."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field

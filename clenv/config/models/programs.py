@@ -1,7 +1,5 @@
 """Models of a program, and the rule that gives each API its code."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath

@@ -1,7 +1,5 @@
 """Models that say which platform and device are wanted."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, Literal, Self
 

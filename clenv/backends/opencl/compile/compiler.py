@@ -14,8 +14,6 @@ from clenv.backends.opencl.compile.variants import Variants, kernel_names
 from clenv.backends.opencl.driver import CallFailed, driver
 from clenv.cache.builds import Saved
 from clenv.cache.store import Entry, build_key
-from clenv.devices.facts import DeviceFacts
-from clenv.sources.snapshot import Snapshot
 
 
 @dataclass(slots=True)
@@ -42,24 +40,16 @@ class OpenCLCompiler:
 
     gains_from_threads: bool = False  # measured on PoCL and NVIDIA
 
-    def __init__(
-        self,
-        context: cl.Context,
-        devices: Sequence[cl.Device],
-        facts: Sequence[DeviceFacts],
-        snapshot: Snapshot,
-    ) -> None:
-        self.snapshot = snapshot
+    def __init__(self, variants: Variants, devices: Sequence[cl.Device]) -> None:
+        self.snapshot = variants.snapshot
+        self._variants = variants
         self._devices = devices
-        self._facts = facts
-        self._variants = Variants(context, devices, facts, snapshot)
-        self._action = f"build program {snapshot.name!r}"
 
     @cached_property
     def key(self) -> str | None:
         if self.snapshot.binary is not None and not self.snapshot.links:
             return None
-        target = [(f.platform, f.name, f.version, f.driver_version) for f in self._facts]
+        target = [(f.platform, f.name, f.version, f.driver_version) for f in self._variants.facts]
         version = self._devices[0].platform.version
         return build_key(self.snapshot, version, target, build_variables(["opencl"]))
 
@@ -67,7 +57,7 @@ class OpenCLCompiler:
         return str(self.key)  # the compiler is part of the driver
 
     def compile(self) -> OpenCLProgram:
-        with driver(self._action):
+        with driver(f"build program {self.snapshot.name!r}"):
             native, log, arg_info = self._variants.build()
             signatures = [Signatures(self._variants, native, d, arg_info) for d in self._devices]
             return OpenCLProgram(native, kernel_names(native), log, signatures)

@@ -56,7 +56,7 @@ class Variants:
     ) -> None:
         self._context = context
         self._devices = list(dict.fromkeys(devices))
-        self._facts = facts
+        self.facts = facts
         self.snapshot = snapshot
         self.quirks = quirks_of(facts[0])
         self._target = " and ".join(dict.fromkeys(one.name for one in facts)) + " (OpenCL)"
@@ -120,7 +120,7 @@ class Variants:
     def _from_binary(self, binary: bytes) -> cl.Program:
         problem = f"program {self.snapshot.name!r} cannot be loaded on {self._target}"
         spirv = binary.startswith(_SPIRV)
-        if spirv and not all(has_feature(facts, "spirv") for facts in self._facts):
+        if spirv and not all(has_feature(facts, "spirv") for facts in self.facts):
             raise BuildError(
                 f"{problem}: it is SPIR-V, which this driver does not take. "
                 "Add `requires: [spirv]` to its device, or give source."
