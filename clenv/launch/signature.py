@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 ParameterKind = Literal["value", "pointer", "local", "image", "sampler", "opaque"]
 
+# Part of every key in the cache. Raise it when signatures come to hold more.
+SIGNATURE_FORMAT = 2
+
 C_SCALARS = {
     "char": "int8",
     "uchar": "uint8",

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from clenv.backends.cuda.compile.compiler import Function, Image, by_source_name
+from clenv.backends.cuda.compile.compiler import Image
+from clenv.backends.cuda.compile.source_unit import Function, by_source_name
 from clenv.backends.cuda.driver import Owned, check, cu, current, failure, raw_function
 from clenv.backends.cuda.natives.context import CudaContext
 from clenv.backends.cuda.natives.module import CudaModule

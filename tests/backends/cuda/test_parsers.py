@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clenv.backends.cuda.compile.translation_unit import TranslationUnit
 from tests.generated import examples
 from tests.support import need
 
@@ -37,7 +38,7 @@ OPENINGS = (
 def compiled(source):
     need("nvrtc")
     snapshot = Snapshot("p", "cuda", ("a.cu",), {"a.cu": SourceFile(source, ())})
-    compilation = Compilation(snapshot, ["-arch=sm_80"], "sm_80")
+    compilation = Compilation(TranslationUnit(snapshot, ["-arch=sm_80"], "sm_80"))
     return compilation, compilation.run()[0]
 
 

@@ -5,12 +5,9 @@ Nothing here needs a driver, so it can run ahead of time for a GPU that is elsew
 
 from __future__ import annotations
 
-import re
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
 
 from clenv.backends.cuda.compile import jit, nvrtc
 from clenv.backends.cuda.compile.cubin import (
@@ -18,29 +15,23 @@ from clenv.backends.cuda.compile.cubin import (
     fatbin_cubins,
     image_kind,
     is_whole,
-    source_name,
 )
-from clenv.backends.cuda.compile.signatures import TAG
+from clenv.backends.cuda.compile.source_unit import (
+    Compilation,
+    Function,
+    kernels_of,
+    without_own_reports,
+)
+from clenv.backends.cuda.compile.translation_unit import TranslationUnit
 from clenv.cache import store
 from clenv.cache.builds import Saved
 from clenv.errors import BuildError, DriverError
-from clenv.launch.signature import Signature, signature_data, signature_from
+from clenv.launch.signature import SIGNATURE_FORMAT, signature_data, signature_from
 from clenv.sources.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from clenv.backends.cuda.compile.source_unit import Compilation
-
-_DEVICE_RUNTIME = re.compile(r"^__nv_static_|mem(set|cpy)_3d_device")
 _ARCHITECTURE = ("-arch", "--gpu-architecture")
 # With link-time optimisation, it is the linker that acts on these.
 _MATH_FLAGS = {"ftz": "ftz", "prec-div": "prec-div", "prec-sqrt": "prec-sqrt", "fmad": "fma"}
-
-
-class Function(NamedTuple):
-    """A kernel's symbol in the image, and its parameters if they are known."""
-
-    symbol: str
-    signature: Signature | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +54,7 @@ class CudaCompiler:
         self.snapshot = snapshot
         self._capability = capability
         self._device = device
+        self._target = f"{device} (CUDA)"
         kinds = self._kinds = [_kind(unit) for unit in snapshot.units]
         alone = len(kinds) == 1 and kinds[0] not in ("ltoir", "object")
         self._linked = not alone or snapshot.lto or snapshot.device_runtime
@@ -79,7 +71,7 @@ class CudaCompiler:
             from clenv.backends.cuda.compile import linker
 
             tools.append(linker.version())
-        return _key(self.snapshot, self._capability, tools)
+        return _key(self.snapshot, self._capability, tools, SIGNATURE_FORMAT)
 
     def compile(self) -> Image:
         snapshot, kinds = self.snapshot, self._kinds
@@ -90,8 +82,29 @@ class CudaCompiler:
             jit.refuse(snapshot, jit.LOAD_TIME, "the linker must find every symbol in the units")
             if not {"source", "ptx", "ltoir"} & set(kinds):
                 jit.refuse(snapshot, snapshot.jit, "every unit is machine code already")
-        target = f"{self._device} (CUDA)"
-        return _make(snapshot, self._capability, target, self._linked, "ltoir" in kinds)
+        units = self.source_units()
+        return _make(
+            snapshot, units, self._capability, self._target, self._linked, "ltoir" in kinds
+        )
+
+    def source_units(self) -> list[TranslationUnit]:
+        """Return the units that are source, each with the options that it is compiled with."""
+        sources = (unit for unit in self.snapshot.units if unit.binary is None)
+        return [TranslationUnit(unit, self._options(unit), self._target) for unit in sources]
+
+    def _options(self, unit: Snapshot) -> list[str]:
+        snapshot = self.snapshot
+        options = _words(unit)
+        if any(option.startswith(_ARCHITECTURE) for option in options):
+            jit.refuse(snapshot, ["target"], "'options' has an architecture too")
+        else:
+            options.append(_architecture(snapshot, self._capability))
+        options += jit.tool_flags(snapshot.jit, "-G")
+        if snapshot.jit.get("verbose") and nvrtc.toolchain().version >= (12, 9):
+            options.append("--no-cache")  # a hit in NVRTC's own cache has no log
+        if self._linked or "global_symbols" in snapshot.jit:
+            options.append("-dlto" if snapshot.lto else "-rdc=true")
+        return options
 
     def save(self, code: Image, ahead_of_time: bool) -> Saved:
         functions = (code.kernels or {}).items()
@@ -109,12 +122,6 @@ def _key(snapshot: Snapshot, *target: object) -> str:
     if "global_symbols" in snapshot.jit:
         snapshot = replace(snapshot, jit=snapshot.jit | {"global_symbols": True})
     return store.build_key(snapshot, *target)
-
-
-def by_source_name(symbols: Sequence[str]) -> dict[str, str]:
-    """Map names to symbols. Overloads and template instances have no name but their symbol."""
-    uses = Counter(map(source_name, symbols))
-    return {name if uses[name := source_name(s)] == 1 else s: s for s in symbols if TAG not in s}
 
 
 def _kind(unit: Snapshot) -> str:
@@ -156,27 +163,20 @@ def _as_given(snapshot: Snapshot, kind: str, capability: tuple[int, int]) -> Ima
 
 
 def _make(
-    snapshot: Snapshot, capability: tuple[int, int], target: str, linked: bool, has_ltoir: bool
+    snapshot: Snapshot,
+    units: Sequence[TranslationUnit],
+    capability: tuple[int, int],
+    target: str,
+    linked: bool,
+    has_ltoir: bool,
 ) -> Image:
-    from clenv.backends.cuda.compile.source_unit import Compilation, without_own_reports
-
-    architecture = "-arch=" + snapshot.jit.get("target", "sm_{}{}".format(*capability))
+    architecture, sources = _architecture(snapshot, capability), iter(units)
     compilations, parts, logs = [], [], []
     for unit in snapshot.units:
         if unit.binary is not None:
             parts.append(unit.binary)
             continue
-        options = _words(unit)
-        if any(option.startswith(_ARCHITECTURE) for option in options):
-            jit.refuse(snapshot, ["target"], "'options' has an architecture too")
-        else:
-            options.append(architecture)
-        options += jit.tool_flags(snapshot.jit, "-G")
-        if snapshot.jit.get("verbose") and nvrtc.toolchain().version >= (12, 9):
-            options.append("--no-cache")  # a hit in NVRTC's own cache has no log
-        if linked or "global_symbols" in snapshot.jit:
-            options.append("-dlto" if snapshot.lto else "-rdc=true")
-        compilations.append(Compilation(unit, options, target))
+        compilations.append(Compilation(next(sources)))
         part, log = compilations[-1].run()
         parts.append(part)
         logs.append(log)
@@ -191,7 +191,11 @@ def _make(
         parts += [linker.device_runtime()] if snapshot.device_runtime else []
         data, log = linker.link(parts, options, f"program {snapshot.name!r} for {target}")
         logs.append(without_own_reports(log))
-    return Image(data, _kernels(entry_symbols(data), compilations), "\n".join(filter(None, logs)))
+    return Image(data, kernels_of(entry_symbols(data), compilations), "\n".join(filter(None, logs)))
+
+
+def _architecture(snapshot: Snapshot, capability: tuple[int, int]) -> str:
+    return f"-arch={snapshot.jit.get('target', 'sm_{}{}'.format(*capability))}"
 
 
 def _words(unit: Snapshot) -> list[str]:
@@ -207,18 +211,3 @@ def _math_flags(options: Sequence[str]) -> list[str]:
         elif name in _MATH_FLAGS:
             flags[_MATH_FLAGS[name]] = int(value == "true")
     return [f"-{name}={value}" for name, value in flags.items()]
-
-
-def _kernels(symbols: list[str], compilations: Sequence[Compilation]) -> dict[str, Function]:
-    listed = {n: s for unit in compilations for n, s in unit.listed().items() if s in symbols}
-    # The device runtime brings kernels of its own, for memcpy and memset.
-    ours = [symbol for symbol in symbols if not _DEVICE_RUNTIME.search(symbol)]
-    found = {n: s for n, s in by_source_name(ours).items() if s not in listed.values()}
-
-    def signature(name: str) -> Signature | None:
-        return next((s for unit in compilations if (s := unit.signature(name)) is not None), None)
-
-    for unit in compilations:
-        if hidden := [n for n in found if not n.startswith("_Z") and signature(n) is None]:
-            unit.ask_about(hidden)
-    return {name: Function(symbol, signature(name)) for name, symbol in (found | listed).items()}

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from clenv.backends.cuda.compile import nvrtc
+from clenv.backends.cuda.compile.cubin import source_name
 from clenv.backends.cuda.compile.declarations import find_declarations, with_names
 from clenv.backends.cuda.compile.signatures import PRELUDE, TAG, read_tag, stand_ins, tag_expression
+from clenv.backends.cuda.compile.translation_unit import TranslationUnit
 from clenv.errors import BuildError, suggest
 from clenv.launch.signature import Signature
-from clenv.sources.directives import line_marker
-from clenv.sources.expansion import check_expansion
-from clenv.sources.flat_text import DEFINES_NAME, answer_has_include, define_lines
 from clenv.sources.logs import build_error
-from clenv.sources.snapshot import Snapshot
 
-_POSITION = re.compile(r"^(\S.*?)\((\d+)\): ", re.MULTILINE)
 # What a verbose ptxas says of the kernels that carry signatures.
 _OWN_REPORT = re.compile(
     rf"^.*entry function '\w*{TAG}.*\n?(?:(?!.*entry function).*(?:ptxas|bytes stack).*\n?)*"
@@ -28,14 +27,12 @@ _OWN_REPORT = re.compile(
 class Compilation:
     """One unit of source. After `run`, it can tell the signatures of its kernels."""
 
-    def __init__(self, snapshot: Snapshot, options: Sequence[str], target: str) -> None:
-        check_expansion(snapshot)
-        self._snapshot = snapshot
-        self._target = target
-        self._headers, self._text = _translation_unit(snapshot)
-        self._declarations = find_declarations(file.text for file in snapshot.files.values())
+    def __init__(self, unit: TranslationUnit) -> None:
+        self._unit = unit
+        self._snapshot = unit.snapshot
+        self._target = unit.target
+        self._declarations = find_declarations(f.text for f in unit.snapshot.files.values())
         self._lowered: dict[str, str] = {}
-        self._options = [*options, *(f"--include-path={path}" for path in nvrtc.header_folders())]
 
     def run(self) -> tuple[bytes, str]:
         """Return the image and the log, or raise BuildError."""
@@ -74,25 +71,14 @@ class Compilation:
 
     def _compile(self, listed: Sequence[str], others: Sequence[str]) -> nvrtc.Output:
         asked = [*listed, *(f"::{name}" for name in others)]
-        text = (
-            f"{self._text}{line_marker(1, '<clenv>')}\n{stand_ins(others)}"
-            if others
-            else self._text
-        )
-        output = nvrtc.run(
-            text, self._headers, self._options, [*listed, *map(tag_expression, asked)]
-        )
-        return nvrtc.Output(output.image, _POSITION.sub(r"\1:\2: ", output.log), output.lowered)
+        after = PRELUDE + stand_ins(others) if asked else ""
+        return self._unit.compile(after, [*listed, *map(tag_expression, asked)])
 
     def _without_guesses(self) -> nvrtc.Output:
         """Tell a mistake in the source from one under `kernels`, and from a bad guess."""
         output = self._compile((), ())
         if output.image is None:
-            error = build_error(self._snapshot, self._target, output.log)
-            if re.search(r'open source file "(cuda|nv|cooperative|mma|crt/|vector_)', output.log):
-                advice = f"CUDA's own headers come with the extra {nvrtc.EXTRA}."
-                error = BuildError(f"{error}\n{advice}", error.log)
-            raise error
+            raise self._unit.failure(output.log)
         if self._snapshot.kernels:
             output = self._compile(self._snapshot.kernels, ())
         if output.image is None:
@@ -120,23 +106,32 @@ def without_own_reports(log: str) -> str:
     return _OWN_REPORT.sub("", log).strip()
 
 
-def _translation_unit(snapshot: Snapshot) -> tuple[dict[str, str], str]:
-    """Return the snapshot's files as NVRTC's in-memory headers, and the text that joins them."""
-    aliases = {name: f"clenv_file_{number}" for number, name in enumerate(snapshot.files)}
-    headers = {}
-    for name, file in snapshot.files.items():
-        text = answer_has_include(file.text, file.includes)
-        for include in reversed([include for include in file.includes if not include.asks]):
-            # Any other header must be CUDA's. In quotes, the working directory would be searched.
-            header = f'"{aliases[include.target]}"' if include.target else f"<{include.header}>"
-            lines = "\\\n" * text.count("\n", include.start, include.end)
-            text = f"{text[: include.start]}#include {lines}{header}{text[include.end :]}"
-        headers[aliases[name]] = f"{line_marker(1, name)}\n{text}\n\n"
-    joined = [
-        PRELUDE,
-        line_marker(1, DEFINES_NAME),
-        *define_lines(snapshot),
-        line_marker(1, "<clenv>"),
-        *(f'#include "{aliases[name]}"' for name in snapshot.roots),
-    ]
-    return headers, "\n".join(joined) + "\n"
+class Function(NamedTuple):
+    """A kernel's symbol in the image, and its parameters if they are known."""
+
+    symbol: str
+    signature: Signature | None = None
+
+
+_DEVICE_RUNTIME = re.compile(r"^__nv_static_|mem(set|cpy)_3d_device")
+
+
+def by_source_name(symbols: Sequence[str]) -> dict[str, str]:
+    """Map names to symbols. Overloads and template instances have no name but their symbol."""
+    uses = Counter(map(source_name, symbols))
+    return {name if uses[name := source_name(s)] == 1 else s: s for s in symbols if TAG not in s}
+
+
+def kernels_of(symbols: list[str], compilations: Sequence[Compilation]) -> dict[str, Function]:
+    listed = {n: s for unit in compilations for n, s in unit.listed().items() if s in symbols}
+    # The device runtime brings kernels of its own, for memcpy and memset.
+    ours = [symbol for symbol in symbols if not _DEVICE_RUNTIME.search(symbol)]
+    found = {n: s for n, s in by_source_name(ours).items() if s not in listed.values()}
+
+    def signature(name: str) -> Signature | None:
+        return next((s for unit in compilations if (s := unit.signature(name)) is not None), None)
+
+    for unit in compilations:
+        if hidden := [n for n in found if not n.startswith("_Z") and signature(n) is None]:
+            unit.ask_about(hidden)
+    return {name: Function(symbol, signature(name)) for name, symbol in (found | listed).items()}

@@ -14,6 +14,7 @@ from clenv.backends.opencl.compile.variants import Variants, kernel_names
 from clenv.backends.opencl.driver import CallFailed, driver
 from clenv.cache.builds import Saved
 from clenv.cache.store import Entry, build_key
+from clenv.launch.signature import SIGNATURE_FORMAT
 
 
 @dataclass(slots=True)
@@ -54,12 +55,15 @@ class OpenCLCompiler:
         return build_key(self.snapshot, version, target, build_variables(["opencl"]))
 
     def cache_key(self) -> str:
-        return str(self.key)  # the compiler is part of the driver
+        return build_key(self.snapshot, self.key, SIGNATURE_FORMAT)  # the driver is the compiler
 
     def compile(self) -> OpenCLProgram:
         with driver(f"build program {self.snapshot.name!r}"):
             native, log, arg_info = self._variants.build()
-            signatures = [Signatures(self._variants, native, d, arg_info) for d in self._devices]
+            signatures = [
+                Signatures(self._variants, native, d, arg_info, self.cache_key)
+                for d in self._devices
+            ]
             return OpenCLProgram(native, kernel_names(native), log, signatures)
 
     def save(self, code: OpenCLProgram, ahead_of_time: bool) -> Saved | None:
@@ -80,7 +84,7 @@ class OpenCLCompiler:
             return None
         about = entry.about
         signatures = [
-            Signatures(self._variants, native, device, False, known)
+            Signatures(self._variants, native, device, False, self.cache_key, known)
             for device, known in zip(self._devices, about["signatures"], strict=True)
         ]
         names = tuple(about["kernels"])

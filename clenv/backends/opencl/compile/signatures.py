@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from clenv.backends.opencl.compile.variants import Refused, Variants, kernel_names, new_kernel
+from clenv.backends.opencl.compile.variants import Variants, kernel_names, new_kernel
+from clenv.errors import BuildError
 from clenv.launch.signature import (
     C_SCALARS,
     Parameter,
@@ -66,11 +67,13 @@ class Signatures:
         program: cl.Program,
         device: cl.Device,
         has_arg_info: bool,
+        key: Callable[[], str],
         known: dict[str, Any] | None = None,
     ) -> None:
         self._variants = variants
         self._program = program
         self._device = device
+        self._key = key
         self._has_arg_info = has_arg_info
         self._signatures = {name: signature_from(data) for name, data in (known or {}).items()}
         self._declared: dict[str, list[_Declared] | None] | None = None
@@ -106,10 +109,12 @@ class Signatures:
 
     def _unit_of(self, kernel: str) -> int | None:
         """Return the source unit in which a kernel's types are declared."""
-        texts = {index: flat.text for index, flat in enumerate(self._variants.texts) if flat}
-        if len(self._variants.texts) > 1:
-            texts = {i: text for i, text in texts.items() if re.search(rf"\b{kernel}\s*\(", text)}
-        return next(iter(texts), None)
+        units = self._variants.snapshot.units
+        for index, unit in enumerate(units):
+            texts = (file.text for file in unit.files.values())
+            if any(len(units) == 1 or re.search(rf"\b{kernel}\s*\(", text) for text in texts):
+                return index
+        return None
 
     def _declarations(self) -> dict[str, list[_Declared] | None]:
         if self._declared is None:
@@ -120,7 +125,7 @@ class Signatures:
                 # Ask about a copy in which every kernel has a parameter.
                 bare = [name for name in names if new_kernel(program, name).num_args == 0]
                 macros = (f"#define {name}(clenv_void) {name}(int clenv_unused)\n" for name in bare)
-                with suppress(Refused):
+                with suppress(BuildError):
                     program = self._variants.variant(before="".join(macros))
             self._declared = {
                 name: [] if name in bare else _declarations(new_kernel(program, name))
@@ -137,7 +142,7 @@ class Signatures:
         probes = "".join(_probe_kernels(number, name) for number, name in enumerate(names))
         try:
             program = self._variants.variant(after=probes, unit=unit)
-        except Refused:
+        except BuildError:
             if len(names) == 1:  # an incomplete type has no size to check
                 return {}
             half = len(names) // 2
