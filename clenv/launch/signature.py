@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any, Literal
+
+import numpy as np
+
+from clenv.launch.layouts import layout_data, layout_from
 
 ParameterKind = Literal["value", "pointer", "local", "image", "sampler", "opaque"]
 
 # Part of every key in the cache. Raise it when signatures come to hold more.
-SIGNATURE_FORMAT = 2
+SIGNATURE_FORMAT = 3
 
 C_SCALARS = {
     "char": "int8",
@@ -44,14 +48,34 @@ class Parameter:
         return f"{self.type_name} {self.name or ''}".rstrip()
 
 
-Signature = tuple[Parameter, ...]
+@dataclass(frozen=True, slots=True)
+class Slot(Parameter):
+    """A parameter, with what else clenv knows of it."""
+
+    const: bool = False
+    """Whether a pointer is only read through."""
+    layout: np.dtype[Any] | None = None
+    """A struct's fields."""
+
+    def public(self) -> Parameter:
+        return Parameter(self.name, self.type_name, self.kind, self.dtype, self.lanes, self.size)
+
+
+Signature = tuple[Slot, ...]
 
 
 def signature_data(signature: Signature | None) -> list[list[Any]] | None:
     """Return a signature as JSON data."""
-    return None if signature is None else [list(astuple(parameter)) for parameter in signature]
+    if signature is None:
+        return None
+    return [[*astuple(one.public()), one.const, layout_data(one.layout)] for one in signature]
 
 
 def signature_from(data: list[list[Any]] | None) -> Signature | None:
-    """Undo `signature_data`."""
-    return None if data is None else tuple(Parameter(*fields) for fields in data)
+    """Undo `signature_data`. The binaries in older bundles lack its last two items."""
+
+    def slot(fields: list[Any]) -> Slot:
+        const, layout = fields[6:] or (False, None)
+        return replace(Slot(*fields[:6]), const=const, layout=layout and layout_from(layout))
+
+    return None if data is None else tuple(map(slot, data))

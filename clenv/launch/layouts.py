@@ -1,0 +1,137 @@
+"""Structs' layouts as numpy dtypes, and whether another dtype's numbers would arrive unchanged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Starts the name of bytes that hold something, which the compiler could not be asked about.
+_HIDDEN = "?"
+
+
+class Member(NamedTuple):
+    """A field of a struct."""
+
+    name: str
+    dtype: np.dtype[Any]
+    offset: int
+
+
+def struct_dtype(members: Iterable[Member], size: int, alignment: int) -> np.dtype[Any]:
+    """Lay out what a compiler reported. A gap too large to be padding holds hidden members."""
+    fields, end = [], 0
+    for member in (*sorted(members, key=lambda m: m.offset), Member("", np.dtype("V1"), size)):
+        if member.offset - end >= alignment:
+            fields.append(Member(f"{_HIDDEN}{end}", np.dtype(f"V{member.offset - end}"), end))
+        fields.append(member)
+        end = max(end, member.offset + member.dtype.itemsize)
+    return _structured(fields[:-1], size)
+
+
+def number_dtype(scalar: str, lanes: int, size: int) -> np.dtype[Any]:
+    """Return the dtype of a scalar, or of a vector as an array of all the lanes that it stores."""
+    return np.dtype(scalar if lanes == 1 else (scalar, (size // np.dtype(scalar).itemsize,)))
+
+
+def array_dtype(item: np.dtype[Any], count: int) -> np.dtype[Any]:
+    return np.dtype((item.base, (count, *item.shape)))
+
+
+def members_of(dtype: np.dtype[Any]) -> list[Member]:
+    fields = dtype.fields or {}
+    return [Member(name, *fields[name][:2]) for name in dtype.names or ()]
+
+
+def is_whole(layout: np.dtype[Any]) -> bool:
+    """Are all of a struct's members known?"""
+    members = members_of(layout.base)
+    return all(not one.name.startswith(_HIDDEN) and is_whole(one.dtype) for one in members)
+
+
+def in_native_order(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return a dtype in this machine's byte order. Its `isnative` overlooks arrays in structs."""
+    native = dtype if dtype.isnative and dtype.kind != "V" else dtype.newbyteorder("=")
+    return dtype if native == dtype else native
+
+
+def layout_data(dtype: np.dtype[Any] | None) -> Any:
+    """Return a layout as JSON data."""
+    if dtype is None or not (dtype.shape or dtype.names is not None):
+        return None if dtype is None else dtype.str
+    if dtype.shape:
+        return [layout_data(dtype.base), dtype.shape]
+    members = [[name, layout_data(its), offset] for name, its, offset in members_of(dtype)]
+    return {"members": members, "size": dtype.itemsize}
+
+
+def layout_from(data: Any) -> np.dtype[Any]:
+    """Undo `layout_data`."""
+    if isinstance(data, dict):
+        members = [Member(name, layout_from(its), at) for name, its, at in data["members"]]
+        return _structured(members, data["size"])
+    return np.dtype(data if isinstance(data, str) else (layout_from(data[0]), tuple(data[1])))
+
+
+def _structured(members: Sequence[Member], size: int) -> np.dtype[Any]:
+    names, formats, offsets = ([member[at] for member in members] for at in range(3))
+    description: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": size}
+    made: np.dtype[Any] = np.dtype(description)
+    return made
+
+
+@lru_cache(maxsize=256)
+def mismatch(given: np.dtype[Any], layout: np.dtype[Any]) -> str | None:
+    """Say which field of a struct would get other numbers from items of the same size.
+
+    Raw bytes, whatever lies in padding, and other names at the right offsets all pass.
+    """
+    offsets = {path: offset for path, _, offset in _parts(layout)}
+    for path, _, offset in _parts(given):
+        if path and offsets.get(path, offset) != offset:
+            return f"its field {path!r} is at byte {offsets[path]}, and was given at byte {offset}"
+    wanted: dict[int, list[Member]] = {}
+    for number in _numbers(layout):
+        for byte in range(number.offset, number.offset + number.dtype.itemsize):
+            wanted.setdefault(byte, []).append(number)
+    for path, dtype, offset in _numbers(given, raw=True):
+        met = [one for byte in range(dtype.itemsize) for one in wanted.get(offset + byte, ())]
+        if met and not any(one.offset == offset and _alike(one.dtype, dtype) for one in met):
+            source = f" from {path!r}" if path not in ("", met[0].name) else ""
+            return f"its field {met[0].name!r} is {met[0].dtype}, and was given {dtype}{source}"
+    return None
+
+
+def as_complex(layout: np.dtype[Any]) -> np.dtype[Any] | None:
+    """Return the complex dtype of a struct that is just two floats, as pyopencl's cfloat_t is."""
+    half = layout.itemsize // 2
+    numbers = {(one.dtype.kind, one.dtype.itemsize, one.offset) for one in _numbers(layout)}
+    is_pair = half in (4, 8) and numbers == {("f", half, 0), ("f", half, half)}
+    return np.dtype(f"c{2 * half}") if is_pair else None
+
+
+def _alike(one: np.dtype[Any], other: np.dtype[Any]) -> bool:
+    # Signs are let pass: C leaves those of enums and of plain char to the compiler.
+    return one.itemsize == other.itemsize and (one.kind == "f") == (other.kind == "f")
+
+
+def _parts(dtype: np.dtype[Any], path: str = "", at: int = 0) -> Iterator[Member]:
+    """Yield a dtype and every field in it, by path. An array of numbers is one part."""
+    yield Member(path, dtype, at)
+    if dtype.shape and dtype.base.names:
+        for index in range(math.prod(dtype.shape)):
+            yield from _parts(dtype.base, f"{path}[{index}]", at + index * dtype.base.itemsize)
+    for name, its, offset in members_of(dtype):
+        yield from _parts(its, f"{path}.{name}".removeprefix("."), at + offset)
+
+
+def _numbers(dtype: np.dtype[Any], raw: bool = False) -> Iterator[Member]:
+    """Yield every real number in a dtype. With `raw`, an array of bytes holds none."""
+    for path, its, offset in _parts(dtype):
+        base = np.finfo(its.base).dtype if its.base.kind == "c" else its.base
+        if base.kind in "biufmM" and not (raw and its.shape and base.itemsize == 1):
+            for at in range(offset, offset + its.itemsize, base.itemsize):
+                yield Member(path, base, at)
