@@ -42,7 +42,7 @@ def array_dtype(item: np.dtype[Any], count: int) -> np.dtype[Any]:
 
 
 def members_of(dtype: np.dtype[Any]) -> list[Member]:
-    fields = dtype.fields or {}
+    fields: Any = dtype.fields
     return [Member(name, *fields[name][:2]) for name in dtype.names or ()]
 
 
@@ -97,6 +97,10 @@ def mismatch(given: np.dtype[Any], layout: np.dtype[Any]) -> str | None:
     for number in _numbers(layout):
         for byte in range(number.offset, number.offset + number.dtype.itemsize):
             wanted.setdefault(byte, []).append(number)
+    for path, dtype, offset in _parts(layout):
+        if _HIDDEN in path:  # in a union, it may be the member that is meant
+            for byte in range(offset, offset + dtype.itemsize):
+                wanted.pop(byte, None)
     for path, dtype, offset in _numbers(given, raw=True):
         met = [one for byte in range(dtype.itemsize) for one in wanted.get(offset + byte, ())]
         if met and not any(one.offset == offset and _alike(one.dtype, dtype) for one in met):

@@ -45,7 +45,7 @@ def test_c_and_cpp_kernels_are_found_with_their_signatures(options):
     assert declarations(source, kernels=["scale<float, 2>", "scale<char,1>"], options=options) == {
         "plain": "double* x, uint n, short m",
         "mangled": "float4 v, struct p, struct* all, unsigned long long* q",
-        "lab::fft::shift": "bool up, float*",
+        "lab::fft::shift": "bool up, float* rows",
         "scale<float, 2>": "float* data, float factor",
         "scale<char,1>": "char* data, char factor",
         "empty": (),

@@ -109,6 +109,7 @@ def _split(parameters: str) -> list[str]:
 
 def _name(parameter: str) -> tuple[str | None, bool]:
     """Return a parameter's name, if it has one, and whether it is visibly a pointer."""
-    plain = _QUALIFIERS.sub(" ", re.sub(r"=.*|\[[^][]*+\]", "", parameter, flags=re.DOTALL)).strip()
+    bare = re.sub(r"=.*|(?:\)\s*+)?\[[^][]*+\]", "", parameter, flags=re.DOTALL)
+    plain = _QUALIFIERS.sub(" ", bare).strip()
     match = re.search(r"(?<=[\s*&>])[A-Za-z_]\w*$", plain)
     return (match[0] if match and match[0] not in _TYPE_WORDS else None), "*" in parameter

@@ -7,9 +7,11 @@ come back in the mangled name of an empty kernel that is instantiated with them.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
-from clenv.launch.signature import C_SCALARS, Parameter, ParameterKind, Signature
+from clenv.backends.macros import Macros
+from clenv.launch.signature import C_SCALARS, ParameterKind, Signature, Slot
 
 TAG = "clenv_tag"
 
@@ -44,76 +46,119 @@ _KINDS = [
     *((f"{stem}{n}", code, n) for _, stem, code in _ARITHMETIC for n in (1, 2, 3, 4)),
     ("char", f"(int)(char)-1 < 0 ? {_code('int8')} : {_code('uint8')}", 1),
     ("bool", _code("bool"), 1),
-    ("__half", _code("float16"), 1),
-    ("__half2", _code("float16"), 2),
 ]
 
-# A parameter's number is: size << 16 | lanes << 8 | dtype << 1 | is a pointer.
-# Each @ becomes a prefix, so that no macro from a user's -D option can disturb the code.
-PRELUDE = f"""\
-#pragma nv_diagnostic push
-#pragma nv_diag_suppress 1215,1444
-struct __half;
-struct __half2;
+# A parameter's number is: size << 16 | lanes << 8 | dtype << 2 | is const << 1 | is a pointer.
+# Each @ becomes a prefix. A qualified name is looked up through a using-directive only where it is
+# not declared, so a source may have a __half of its own.
+_PRELUDE = f"""\
 typedef unsigned long long @number;
-template<class @T, class = void> struct @size {{ static const @number @n = 0; }};
-template<class @T> struct @size<@T, decltype(void(sizeof(@T)))> {{
-  static const @number @n = sizeof(@T); }};
-template<> struct @size<void> {{ static const @number @n = 0; }};
-template<class @T, bool = __is_enum(@T)> struct @kind {{ static const @number @n = 1 << 8; }};
+template<@number @N> struct @is {{ static const @number @n = @N; }};
+template<class @T, class = void> struct @size : @is<0> {{}};
+template<class @T> struct @size<@T, decltype(void(sizeof(@T)))> : @is<sizeof(@T)> {{}};
+template<> struct @size<void> : @is<0> {{}};
+#ifndef __CUDA_FP16_TYPES_EXIST__
+namespace @halves {{ struct __half; struct __half2; }}
+using namespace @halves;
+#endif
+template<class @T, class @H, int @L> struct @half : @is<0> {{}};
+template<class @T, int @L> struct @half<@T, @T, @L>
+  : @is<@size<@T>::@n == 2 * @L ? (@L - 1) << 8 | {_code("float16")} << 2 : 0> {{}};
+template<class @T, bool = __is_enum(@T)> struct @kind
+  : @is<(1 << 8) + @half<@T, ::__half, 1>::@n + @half<@T, ::__half2, 2>::@n> {{}};
 template<class @T> struct @kind<@T, true> : @kind<__underlying_type(@T)> {{}};
-#define @KIND(T, dtype, lanes) \\
-  template<> struct @kind<T> {{ static const @number @n = lanes << 8 | (dtype) << 1; }};
+#define @KIND(@T, @D, @L) template<> struct @kind<@T> : @is<@L << 8 | (@D) << 2> {{}};
 {" ".join(f"@KIND({name}, {code}, {lanes})" for name, code, lanes in _KINDS)}
 template<class @T> struct @kind<@T*, false> : @kind<@number> {{}};
-template<class @T> struct @bare {{
-  static const @number @n = @size<@T>::@n << 16 | @kind<@T>::@n; }};
+template<class @T> struct @kind<@T* __restrict__, false> : @kind<@number> {{}};
+template<class @T> struct @bare : @is<@size<@T>::@n << 16 | @kind<@T>::@n> {{ typedef @T @type; }};
 template<class @T> struct @bare<const @T> : @bare<@T> {{}};
 template<class @T> struct @bare<volatile @T> : @bare<@T> {{}};
 template<class @T> struct @bare<const volatile @T> : @bare<@T> {{}};
 template<class @T> struct @item : @bare<@T> {{}};
+template<class @T> struct @item<@T[]> : @item<@T> {{}};
 template<class @T, decltype(sizeof(0)) @N> struct @item<@T[@N]> : @item<@T> {{}};
+template<class @T> struct @access : @is<1> {{}};
+template<class @T> struct @access<const @T> : @is<3> {{}};
 template<class @T> struct @parameter : @bare<@T> {{}};
-template<class @T> struct @parameter<@T*> {{ static const @number @n = @item<@T>::@n | 1; }};
+template<class @T> struct @parameter<@T*> : @item<@T> {{
+  static const @number @n = @item<@T>::@n | @access<@T>::@n; }};
 template<class @T> struct @parameter<@T* __restrict__> : @parameter<@T*> {{}};
+template<class @T> struct @parameter<@T&> : @parameter<@T*> {{}};
+template<class @T> struct @parameter<@T& __restrict__> : @parameter<@T*> {{}};
 template<@number... @N> struct @numbers {{}};
 template<class @T> struct @describe {{ typedef void @result; }};
 template<class... @T> struct @describe<void(@T...)> {{
   typedef @numbers<@parameter<@T>::@n...> @result; }};
 template<class @T> struct @describe<@T*> : @describe<@T> {{}};
+template<class... @T> __device__ void (*@pick(void (*)(@T...), int))(@T...);
+__device__ int @pick(int (*)(@is<0>), long);
 template<class @T> __global__ void {TAG}() {{}}
-#pragma nv_diagnostic pop
-""".replace("@", "clenv_")
+"""
 
 
-def tag_expression(kernel: str) -> str:
-    """Return the name expression whose lowered name describes a kernel."""
-    return f"{TAG}<clenv_describe<decltype({kernel})>::clenv_result>"
+class Code(NamedTuple):
+    """What to put after a source. Only in `expanded` do the user's macros apply."""
+
+    expanded: str = ""
+    literal: str = ""
+
+    def undefined(self, macros: Macros) -> list[str]:
+        """Return the macros that are gone after it. NVRTC has no way to bring one back."""
+        return macros.within((_PRELUDE + self.literal).replace("@", "clenv_"))
+
+    def text(self, macros: Macros) -> str:
+        lines = [
+            "#pragma nv_diagnostic push\n#pragma nv_diag_suppress 1215,1444",
+            self.expanded,
+            *(f"#undef {name}" for name in self.undefined(macros)),
+            _PRELUDE + self.literal,
+            "#pragma nv_diagnostic pop\n",
+        ]
+        return "\n".join(lines).replace("@", "clenv_")
 
 
-def stand_ins(names: Iterable[str]) -> str:
-    """Return code that lets `::name` be asked about even if #if or a namespace hides it.
+def kernel_types(names: Sequence[str], listed: Container[str]) -> Code:
+    """Return code that calls the kernels' types clenv_kernels::clenv_0 and so on.
 
-    A qualified name is looked up through a using-directive only where it is not declared.
+    A name that is not listed may be a built-in function's too, so the one that returns void is
+    picked. It also has a stand-in, which is picked if #if or a namespace hides the kernel.
     """
-    declarations = " ".join(f"__device__ int {name}();" for name in names if name.isidentifier())
-    return f"namespace clenv_absent {{ {declarations} }}\nusing namespace clenv_absent;\n"
+    stated, picked, absent = "", "", ""
+    for number, name in enumerate(names):
+        if name in listed:
+            stated += f"typedef decltype({name}) @{number};\n"
+        else:
+            picked += f"typedef decltype(@pick({name}, 0)) @{number};\n"
+            absent += f"__device__ int {name}(@is<0>);" * name.isidentifier()
+    return Code(
+        f"namespace @kernels {{ {stated} }}",
+        f"namespace @absent {{ {absent} }}\n"
+        f"namespace @kernels {{ using namespace @absent; {picked} }}\n",
+    )
+
+
+def tag_expression(number: int) -> str:
+    """Return the name expression whose lowered name describes one of `kernel_types`."""
+    return f"{TAG}<clenv_describe<clenv_kernels::clenv_{number}>::clenv_result>"
+
+
+def numbers_in(lowered: str) -> list[int]:
+    return [int(number) for number in re.findall(r"Ly(\d+)E", lowered)]
 
 
 def read_tag(lowered: str) -> Signature | None:
     """Decode a tag's lowered name. None means that the name was not a kernel's."""
-    if "clenv_numbers" not in lowered:
-        return None
-    return tuple(_parameter(int(number)) for number in re.findall(r"Ly(\d+)E", lowered))
+    return tuple(map(_slot, numbers_in(lowered))) if "clenv_numbers" in lowered else None
 
 
-def _parameter(number: int) -> Parameter:
-    size, lanes, dtype, is_pointer = (
-        number >> 16,
-        number >> 8 & 0xFF,
-        _DTYPES[number >> 1 & 0x7F],
-        number & 1,
-    )
+def read_type(number: int) -> tuple[str | None, int, int]:
+    """Return the dtype, the lanes and the size in a parameter's number."""
+    return _DTYPES[number >> 2 & 0x3F], number >> 8 & 0xFF, number >> 16
+
+
+def _slot(number: int) -> Slot:
+    (dtype, lanes, size), is_pointer = read_type(number), number & 1
     if dtype is None:
         type_name = "struct" if size else "void"
     elif lanes == 1:
@@ -121,4 +166,6 @@ def _parameter(number: int) -> Parameter:
     else:
         type_name = _C_NAMES[dtype].replace("unsigned ", "u").replace(" ", "") + str(lanes)
     kind: ParameterKind = "pointer" if is_pointer else "value"
-    return Parameter(None, type_name + "*" * is_pointer, kind, dtype, lanes, size or None)
+    return Slot(
+        None, type_name + "*" * is_pointer, kind, dtype, lanes, size or None, bool(number & 2)
+    )

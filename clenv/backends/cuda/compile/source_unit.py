@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from clenv.backends.cuda.compile import nvrtc
 from clenv.backends.cuda.compile.cubin import source_name
 from clenv.backends.cuda.compile.declarations import find_declarations, with_names
-from clenv.backends.cuda.compile.signatures import PRELUDE, TAG, read_tag, stand_ins, tag_expression
+from clenv.backends.cuda.compile.signatures import TAG, kernel_types, read_tag, tag_expression
 from clenv.backends.cuda.compile.translation_unit import TranslationUnit
+from clenv.backends.cuda.compile.types import parameter_layouts, question
+from clenv.backends.macros import Macros
 from clenv.errors import BuildError, suggest
 from clenv.launch.signature import Signature
 from clenv.sources.logs import build_error
@@ -32,16 +35,18 @@ class Compilation:
         self._snapshot = unit.snapshot
         self._target = unit.target
         self._declarations = find_declarations(f.text for f in unit.snapshot.files.values())
+        self._macros = Macros(unit.snapshot)
         self._lowered: dict[str, str] = {}
+        self._signatures: dict[str, Signature] = {}
 
     def run(self) -> tuple[bytes, str]:
         """Return the image and the log, or raise BuildError."""
         listed = self._snapshot.kernels
         # Asking about the kernels in plain sight at once nearly always saves a second pass.
         guesses = {d.name for d in self._declarations if not d.is_template}.difference(listed)
-        output = self._compile(listed, sorted(guesses))
+        output = self._compile([*listed, *sorted(guesses)])
         if output.image is None:
-            output = self._without_guesses()
+            output = self._without_questions()
         if not output.image:
             raise BuildError(
                 f"program {self._snapshot.name!r} gave no cubin for {self._target}. Remove the "
@@ -57,30 +62,55 @@ class Compilation:
 
     def signature(self, name: str) -> Signature | None:
         """Return a kernel's parameters, if this unit has been asked about it and knows it."""
-        expression = name if name in self._snapshot.kernels else f"::{name}"
-        types = read_tag(self._lowered.get(tag_expression(expression), ""))
+        types = self._signatures.get(name)
         return types and with_names(name, types, self._declarations)
 
     def ask_about(self, names: list[str]) -> None:
         """Compile again to learn of kernels that macros or namespaces hid."""
-        output = self._compile((), names)
-        self._lowered |= output.lowered
-        if output.image is None and len(names) > 1:
+        if self._compile(names, again=True).image is None and len(names) > 1:
             self.ask_about(names[: len(names) // 2])
             self.ask_about(names[len(names) // 2 :])
 
-    def _compile(self, listed: Sequence[str], others: Sequence[str]) -> nvrtc.Output:
-        asked = [*listed, *(f"::{name}" for name in others)]
-        after = PRELUDE + stand_ins(others) if asked else ""
-        return self._unit.compile(after, [*listed, *map(tag_expression, asked)])
+    def lay_out(self) -> None:
+        """Compile again to learn the fields of the structs that kernels take, if there are any."""
+        wanted = [
+            (name, index)
+            for name, signature in self._signatures.items()
+            for index, slot in enumerate(signature)
+            if slot.size and not slot.dtype
+        ]
+        if not wanted:
+            return
+        kernels = list(self._signatures)
+        code = kernel_types(kernels, self._snapshot.kernels)
+        parameters = [(kernels.index(name), index) for name, index in wanted]
+        layouts = parameter_layouts(self._unit, self._macros, code, parameters)
+        for (name, index), layout in zip(wanted, layouts, strict=True):
+            slots = list(self._signatures[name])
+            slots[index] = replace(slots[index], layout=layout)
+            self._signatures[name] = tuple(slots)
 
-    def _without_guesses(self) -> nvrtc.Output:
-        """Tell a mistake in the source from one under `kernels`, and from a bad guess."""
-        output = self._compile((), ())
+    def _compile(self, names: Sequence[str], again: bool = False) -> nvrtc.Output:
+        listed = self._snapshot.kernels
+        code, tags = kernel_types(names, listed), list(map(tag_expression, range(len(names))))
+        if again:
+            output = question(self._unit, code.text(self._macros), tags)
+        elif not names or (listed and code.undefined(self._macros)):  # a listed name may use them
+            return self._unit.compile("", listed)
+        else:
+            output = self._unit.compile(code.text(self._macros), [*listed, *tags])
+        for name, tag in zip(names, tags, strict=True):
+            if (signature := read_tag(output.lowered.get(tag, ""))) is not None:
+                self._signatures[name] = signature
+        return output
+
+    def _without_questions(self) -> nvrtc.Output:
+        """Tell a mistake in the source from one under `kernels`, and from a bad question."""
+        output = self._unit.compile()
         if output.image is None:
             raise self._unit.failure(output.log)
         if self._snapshot.kernels:
-            output = self._compile(self._snapshot.kernels, ())
+            output = self._unit.compile("", self._snapshot.kernels)
         if output.image is None:
             raise self._blame_listed(output.log)
         return output
@@ -132,6 +162,8 @@ def kernels_of(symbols: list[str], compilations: Sequence[Compilation]) -> dict[
         return next((s for unit in compilations if (s := unit.signature(name)) is not None), None)
 
     for unit in compilations:
-        if hidden := [n for n in found if not n.startswith("_Z") and signature(n) is None]:
+        names = [*(n for n in found if not n.startswith("_Z")), *unit.listed()]
+        if hidden := [name for name in names if signature(name) is None]:
             unit.ask_about(hidden)
+        unit.lay_out()
     return {name: Function(symbol, signature(name)) for name, symbol in (found | listed).items()}

@@ -3,60 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from clenv.backends.answers import layout_of
+from clenv.backends.notes import Notes
+from clenv.backends.opencl.compile.types import BUILT_IN, Types
 from clenv.backends.opencl.compile.variants import Variants, kernel_names, new_kernel
 from clenv.errors import BuildError
-from clenv.launch.signature import (
-    C_SCALARS,
-    Parameter,
-    ParameterKind,
-    Signature,
-    signature_data,
-    signature_from,
-)
-
-_LANES = (1, 2, 3, 4, 8, 16)
-_BUILT_IN = {
-    f"{scalar}{lanes if lanes > 1 else ''}": (dtype, lanes)
-    for scalar, dtype in C_SCALARS.items()
-    for lanes in (_LANES if scalar != "bool" else (1,))
-}
-_SIZE_BYTES = 3
-
-
-class _Type(NamedTuple):
-    dtype: str | None = None
-    lanes: int = 1
-    size: int | None = None
-
-
-class _Declared(NamedTuple):
-    name: str
-    type_name: str
-    kind: ParameterKind
-
-    @property
-    def element(self) -> str:
-        name = self.type_name.removesuffix("*").strip().removeprefix("signed ")
-        return re.sub(r"^unsigned (?=\w)", "u", name)
-
-
-def _built_in(name: str) -> _Type:
-    dtype, lanes = _BUILT_IN[name]
-    return _Type(dtype, lanes, np.dtype(dtype).itemsize * (4 if lanes == 3 else lanes))
-
-
-_PLAIN_TYPES = {"void": _Type(), **{name: _built_in(name) for name in _BUILT_IN}}
+from clenv.launch.signature import ParameterKind, Signature, Slot, signature_data, signature_from
+from clenv.sources.directives import blank_comments
 
 
 class Signatures:
-    """Finds signatures on demand, since a named type costs a second compilation.
+    """Finds signatures on demand, and keeps on disk those that cost a second compilation.
 
     `known` is what an earlier `known()` returned: a program made from a binary can tell nothing.
     """
@@ -76,126 +42,115 @@ class Signatures:
         self._key = key
         self._has_arg_info = has_arg_info
         self._signatures = {name: signature_from(data) for name, data in (known or {}).items()}
-        self._declared: dict[str, list[_Declared] | None] | None = None
-        self._types: dict[int, dict[str, _Type]] = {}
+        units = variants.snapshot.units
+        self._sources = {index: unit for index, unit in enumerate(units) if unit.binary is None}
+        self._types_of = cache(lambda unit: Types(variants, unit, device))
 
     def of(self, kernel: str) -> Signature | None:
         """Return a kernel's parameters, or None if the driver cannot tell them."""
         if kernel not in self._signatures:
-            self._signatures[kernel] = self._find(kernel)
+            if self._is_plain(kernel):
+                self._signatures |= self._resolve([kernel], None)
+            elif self._sources and kernel in self._notes.signatures:
+                self._signatures[kernel] = signature_from(self._notes.signatures[kernel])
+            else:
+                self._find(kernel)
         return self._signatures[kernel]
+
+    def dtype(self, name: str) -> np.dtype[Any] | None:
+        """Return a type as the first unit of source that has it lays it out, or else None."""
+        if not self._sources or not re.fullmatch(r"\w+( +\w+)*", name):
+            return None
+        return self._notes.dtype(
+            name, lambda: (self._types_of(n).dtype(name) for n in self._sources)
+        )
 
     def known(self) -> dict[str, Any]:
         """Return as JSON data the signatures that need no further compilation."""
-        for kernel, declared in (self._declarations() if self._has_arg_info else {}).items():
-            if not _named_types(declared or ()):
-                self.of(kernel)
+        for kernel in filter(self._is_plain, self._declared if self._has_arg_info else ()):
+            self.of(kernel)
         return {name: signature_data(signature) for name, signature in self._signatures.items()}
 
-    def _find(self, kernel: str) -> Signature | None:
-        everything = self._declarations()
-        if (declared := everything[kernel]) is None:
-            return None
-        types = _PLAIN_TYPES
-        if _named_types(declared) and (unit := self._unit_of(kernel)) is not None:
-            if unit not in self._types:
-                siblings = [
-                    each for name, each in everything.items() if self._unit_of(name) == unit
-                ]
-                names = _named_types([one for each in siblings for one in each or ()])
-                self._types[unit] = _PLAIN_TYPES | self._resolve(names, unit)
-            types = self._types[unit]
-        return tuple(_parameter(one, types.get(one.element, _Type())) for one in declared)
+    def _is_plain(self, kernel: str) -> bool:
+        return self._has_arg_info and not _named_types(self._declared[kernel] or ())
+
+    @cached_property
+    def _notes(self) -> Notes:
+        # A typedef may differ between the devices that one program is built for.
+        return Notes(self._variants.snapshot, f"{self._key()} {self._device.name}")
+
+    def _find(self, kernel: str) -> None:
+        """Resolve a kernel's types, and in the same compilation those of its unit's others."""
+        unit = self._unit_of(kernel)
+        found = self._resolve([n for n in self._declared if self._unit_of(n) == unit], unit)
+        self._signatures = found | self._signatures
+        if unit is not None and found[kernel] is not None and self._types_of(unit).conclusive:
+            self._notes.signatures |= {name: signature_data(one) for name, one in found.items()}
+            self._notes.keep()
+
+    def _resolve(self, kernels: list[str], unit: int | None) -> dict[str, Signature | None]:
+        declared = {name: self._declared[name] for name in kernels}
+        names = _named_types(tuple(slot for one in declared.values() for slot in one or ()))
+        resolved: dict[str, Any] = {name: (answer, None) for name, answer in BUILT_IN.items()}
+        if names and unit is not None:
+            types = self._types_of(unit)
+            for name, its in types.ask(names).items():
+                if its:
+                    resolved[name] = its[()], layout_of(its, types.outline)
+
+        def complete(slot: Slot) -> Slot:
+            if _element(slot) not in resolved:
+                return replace(slot, kind="opaque") if slot.kind == "value" else slot
+            (dtype, lanes, size, *_), layout = resolved[_element(slot)]
+            return replace(slot, dtype=dtype, lanes=lanes, size=size, layout=layout)
+
+        return {name: one and tuple(map(complete, one)) for name, one in declared.items()}
 
     def _unit_of(self, kernel: str) -> int | None:
         """Return the source unit in which a kernel's types are declared."""
-        units = self._variants.snapshot.units
-        for index, unit in enumerate(units):
-            texts = (file.text for file in unit.files.values())
-            if any(len(units) == 1 or re.search(rf"\b{kernel}\s*\(", text) for text in texts):
-                return index
-        return None
+        if len(self._variants.snapshot.units) == 1:
+            return next(iter(self._sources), None)
+        # Its definition, or else a declaration.
+        forms = (rf"\b{kernel}\s*\([^;{{}}]*+\{{", rf"\b{kernel}\s*\(")
+        found = (n for form in forms for n, code in self._code.items() if re.search(form, code))
+        return next(found, None)
 
-    def _declarations(self) -> dict[str, list[_Declared] | None]:
-        if self._declared is None:
-            program = self._program
-            names = kernel_names(program)
-            bare = []
-            if not self._has_arg_info:
-                # Ask about a copy in which every kernel has a parameter.
-                bare = [name for name in names if new_kernel(program, name).num_args == 0]
-                macros = (f"#define {name}(clenv_void) {name}(int clenv_unused)\n" for name in bare)
-                with suppress(BuildError):
-                    program = self._variants.variant(before="".join(macros))
-            self._declared = {
-                name: [] if name in bare else _declarations(new_kernel(program, name))
-                for name in names
-            }
-        return self._declared
+    @cached_property
+    def _code(self) -> dict[int, str]:
+        return {
+            index: "\n".join(blank_comments(file.text) for file in unit.files.values())
+            for index, unit in self._sources.items()
+        }
 
-    def _resolve(self, names: list[str], unit: int) -> dict[str, _Type]:
-        """Have the compiler spell each type's kind and size in kernels' attributes.
-
-        They can be read without running anything. A byte goes in each kernel, as a driver may
-        refuse to require a group of over 256.
-        """
-        probes = "".join(_probe_kernels(number, name) for number, name in enumerate(names))
-        try:
-            program = self._variants.variant(after=probes, unit=unit)
-        except BuildError:
-            if len(names) == 1:  # an incomplete type has no size to check
-                return {}
-            half = len(names) // 2
-            return self._resolve(names[:half], unit) | self._resolve(names[half:], unit)
-        query: Any = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
-        types = {}
-        for number, name in enumerate(names):
-            kernels = (cl.Kernel(program, f"clenv_{number}_{i}") for i in range(_SIZE_BYTES + 1))
-            kind, *size = (k.get_work_group_info(query, self._device)[0] - 1 for k in kernels)
-            if kind > 0:
-                types[name] = _built_in(list(_BUILT_IN)[kind - 1])
-            else:
-                types[name] = _Type(size=int.from_bytes(bytes(size), "little"))
-        return types
+    @cached_property
+    def _declared(self) -> dict[str, Signature | None]:
+        """Each kernel's parameters as the driver tells them, with types by name only."""
+        program = self._program
+        names = kernel_names(program)
+        bare = []
+        if not self._has_arg_info:
+            # Ask about a copy in which every kernel has a parameter.
+            bare = [name for name in names if new_kernel(program, name).num_args == 0]
+            macros = (f"#define {name}(clenv_void) {name}(int clenv_unused)\n" for name in bare)
+            with suppress(BuildError):
+                program = self._variants.variant(before="".join(macros))
+        return {n: () if n in bare else _declarations(new_kernel(program, n)) for n in names}
 
 
-def _named_types(declared: Sequence[_Declared]) -> list[str]:
-    names = {one.element for one in declared if one.kind in ("value", "pointer")}
-    return sorted(names - _PLAIN_TYPES.keys())
-
-
-def _parameter(declared: _Declared, found: _Type) -> Parameter:
-    kind = "opaque" if declared.kind == "value" and found.size is None else declared.kind
-    return Parameter(declared.name, declared.type_name, kind, found.dtype, found.lanes, found.size)
-
-
-def _probe_kernels(number: int, name: str) -> str:
-    alias = f"clenv_type_{number}"
-    lines = [
-        f"typedef __typeof__({name}) {alias};",
-        "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif",
-        "#ifdef cl_khr_fp16\n#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n#endif",
-        f"enum {{ {alias}_kind = 0",
-    ]
-    for code, built_in in enumerate(_BUILT_IN, start=1):
-        test = f"+ {code} * __builtin_types_compatible_p({alias}, {built_in})"
-        extension = {"half": "fp16", "double": "fp64"}.get(built_in.rstrip("0123456789"))
-        if extension and built_in != "half":
-            test = f"#ifdef cl_khr_{extension}\n{test}\n#endif"
-        # Where a macro renames a built-in type, the new name's own test speaks for it.
-        lines.append(f"#ifndef {built_in}\n{test}\n#endif")
-    # To C, plain char is not signed char. Its code is 1.
-    lines.append(f"+ __builtin_types_compatible_p({alias}, signed char) }};")
-    values = [f"{alias}_kind", *(f"(sizeof({alias}) >> {8 * i} & 255)" for i in range(_SIZE_BYTES))]
-    lines += (
-        f"__kernel __attribute__((reqd_work_group_size({value} + 1, 1, 1))) "
-        f"void clenv_{number}_{i}(int clenv_unused) {{}}"
-        for i, value in enumerate(values)
+def _element(slot: Slot) -> str:
+    """Return the name of a parameter's type, or of the elements that it points at."""
+    name = re.sub(
+        r"\[\d*\]|\(\*\)|\*$|\b(__global|__constant|__local|const|volatile)\b", "", slot.type_name
     )
-    return "\n".join(lines) + "\n"
+    return re.sub(r"^unsigned (?=\w)", "u", " ".join(name.split()).removeprefix("signed "))
 
 
-def _declarations(kernel: cl.Kernel) -> list[_Declared] | None:
+def _named_types(declared: Signature) -> list[str]:
+    names = {_element(one) for one in declared if one.kind in ("value", "pointer")}
+    return sorted(names - BUILT_IN.keys() - {"void"})
+
+
+def _declarations(kernel: cl.Kernel) -> Signature | None:
     info, space = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
     declared = []
     for index in range(kernel.num_args):
@@ -205,6 +160,7 @@ def _declarations(kernel: cl.Kernel) -> list[_Declared] | None:
                 for query in (info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER)
             )
             access = kernel.get_arg_info(index, info.ACCESS_QUALIFIER)
+            qualifiers: Any = kernel.get_arg_info(index, info.TYPE_QUALIFIER)
         except cl.Error:
             return None
         kind: ParameterKind
@@ -218,5 +174,6 @@ def _declarations(kernel: cl.Kernel) -> list[_Declared] | None:
             kind = "opaque" if type_name == "queue_t" else "value"
         else:
             kind = "opaque"
-        declared.append(_Declared(str(name), str(type_name), kind))
-    return declared
+        const = address == space.CONSTANT or bool(qualifiers & cl.kernel_arg_type_qualifier.CONST)
+        declared.append(Slot(str(name), str(type_name), kind, const=const and kind == "pointer"))
+    return tuple(declared)
