@@ -10,15 +10,14 @@ import numpy as np
 
 from clenv.cache import store
 from clenv.launch.layouts import layout_data, layout_from
-from clenv.sources.snapshot import Snapshot
 
 
 class Notes:
     """Answers that each cost a compilation. `key` names the build that they are about."""
 
-    def __init__(self, snapshot: Snapshot, key: str) -> None:
+    def __init__(self, key: str, program: str, api: str) -> None:
         self._key = hashlib.sha256(f"types of {key}".encode()).hexdigest()
-        self._about = {"program": snapshot.name, "api": snapshot.api}
+        self._about = {"program": program, "api": api}
         kept = entry.about if (entry := store.fetch(self._key)) else {}
         self.signatures: dict[str, Any] = kept.get("signatures", {})
         self._dtypes: dict[str, Any] = kept.get("dtypes", {})

@@ -256,6 +256,8 @@ def test_answers_are_kept_unless_the_cache_is_off(ask, tmp_path, monkeypatch):
     source = "typedef struct { int a; } T; KERNEL k(T t) {} KERNEL bare(void) {}"
 
     def answers():
+        if ask is Nvrtc:
+            pytest.importorskip("clenv.backends.cuda.compile.types")._notes.cache_clear()
         found = ask(source)
         return found.of("k"), found.of("bare"), found.dtype("T")
 
@@ -295,6 +297,15 @@ def test_a_signature_survives_questions_that_the_compiler_refuses(ask, monkeypat
 def test_constant_space_is_const_and_local_space_is_not(opencl, opened):
     signature = opencl_answers(opencl, opened)("KERNEL k(constant int *a, local int *b) {}").of("k")
     assert [slot.const for slot in signature] == [True, False]
+
+
+@pytest.mark.parametrize("options", [["-cl-std=CL1.1"], ["-cl-std=CL3.0", "-Werror"]])
+def test_layouts_are_told_in_any_version_of_opencl(opencl, opened, options):
+    if "3.0" in options[0] and "OpenCL 3" not in opencl.facts.version:
+        pytest.skip("needs OpenCL 3")
+    source = "typedef struct { int a; } I; typedef struct { I in[2]; } T;"
+    found = layout(opencl_answers(opencl, opened), source, options=options)
+    assert found["in"] == np.dtype(([("a", "i4")], 2))
 
 
 def test_pyopencls_complex_types_are_pairs(opencl, opened):
@@ -370,6 +381,20 @@ def test_cpp_classes_are_laid_out_among_their_methods():
     }
     assert answers.of("k<ns::Params>")[0].layout == found
     assert answers.dtype("Pair<float>") == np.dtype([("first", "f4"), ("second", "f4")])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"lto": True},
+        {"options": ["-G", "--std=c++11"]},
+        {"options": ["--std=c++03"]},
+        {"options": ["--std=c++20", "--restrict", "-default-device"]},
+        {"link": [{"source": "__device__ int g;"}]},
+    ],
+)
+def test_layouts_are_told_however_cuda_is_built(keys):
+    assert layout(Nvrtc, "struct T { int a; };", **keys) == np.dtype([("a", "i4")])
 
 
 def test_a_reference_is_a_pointer():

@@ -9,8 +9,8 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Protocol
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class _Compiler(Protocol):
     def source_units(self) -> list[TranslationUnit]: ...
 
 
-_notes: WeakKeyDictionary[_Compiler, Notes] = WeakKeyDictionary()
+_notes = lru_cache(maxsize=64)(Notes)
 
 
 def type_named(compiler: _Compiler, name: str) -> np.dtype[Any] | None:
@@ -75,9 +75,7 @@ def type_named(compiler: _Compiler, name: str) -> np.dtype[Any] | None:
     has_source = any(unit.binary is None for unit in compiler.snapshot.units)
     if not has_source or not re.fullmatch(r"[\w :<>,*+-]+", name):
         return None
-    if compiler not in _notes:
-        _notes[compiler] = Notes(compiler.snapshot, compiler.cache_key())
-    notes = _notes[compiler]
+    notes = _notes(compiler.cache_key(), compiler.snapshot.name, compiler.snapshot.api)
     return notes.dtype(name, lambda: (_in_unit(unit, name) for unit in compiler.source_units()))
 
 
@@ -102,7 +100,7 @@ def question(unit: TranslationUnit, after: str, expressions: Sequence[str]) -> n
     """Compile a unit only to lower names, in a dialect that has variadic templates."""
     asked = copy.copy(unit)
     asked.options = [re.sub(r"^(--?std=|)c\+\+03$", r"\1c++11", one) for one in unit.options]
-    if nvrtc.toolchain().version >= (12, 8):
+    if nvrtc.toolchain().version >= (13, 0):
         asked.options.append("--fdevice-syntax-only")
     return asked.compile(after, expressions)
 

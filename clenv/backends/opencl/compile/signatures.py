@@ -72,17 +72,21 @@ class Signatures:
         return {name: signature_data(signature) for name, signature in self._signatures.items()}
 
     def _is_plain(self, kernel: str) -> bool:
-        return self._has_arg_info and not _named_types(self._declared[kernel] or ())
+        return self._has_arg_info and not _named_types(self._declared[kernel])
 
     @cached_property
     def _notes(self) -> Notes:
         # A typedef may differ between the devices that one program is built for.
-        return Notes(self._variants.snapshot, f"{self._key()} {self._device.name}")
+        snapshot = self._variants.snapshot
+        return Notes(f"{self._key()} {self._device.name}", snapshot.name, snapshot.api)
 
     def _find(self, kernel: str) -> None:
         """Resolve a kernel's types, and in the same compilation those of its unit's others."""
         unit = self._unit_of(kernel)
-        found = self._resolve([n for n in self._declared if self._unit_of(n) == unit], unit)
+        siblings = [name for name in self._declared if self._unit_of(name) == unit]
+        if not _named_types(self._declared[kernel]):
+            siblings = [name for name in siblings if not _named_types(self._declared[name])]
+        found = self._resolve(siblings, unit)
         self._signatures = found | self._signatures
         if unit is not None and found[kernel] is not None and self._types_of(unit).conclusive:
             self._notes.signatures |= {name: signature_data(one) for name, one in found.items()}
@@ -145,8 +149,8 @@ def _element(slot: Slot) -> str:
     return re.sub(r"^unsigned (?=\w)", "u", " ".join(name.split()).removeprefix("signed "))
 
 
-def _named_types(declared: Signature) -> list[str]:
-    names = {_element(one) for one in declared if one.kind in ("value", "pointer")}
+def _named_types(declared: Signature | None) -> list[str]:
+    names = {_element(one) for one in declared or () if one.kind in ("value", "pointer")}
     return sorted(names - BUILT_IN.keys() - {"void"})
 
 

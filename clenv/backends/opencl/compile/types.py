@@ -56,7 +56,7 @@ class Types:
         self._unit = unit
         self._device = device
         self.conclusive = True
-        """False once a build has failed for a reason that may pass."""
+        """False once a question has failed for a reason that may pass."""
 
     @cached_property
     def outline(self) -> Outline:
@@ -97,6 +97,10 @@ class Types:
         while asked:
             try:
                 program = self._variants.variant(after=self._text(asked, expand), unit=self._unit)
+                return list(zip(asked, map(_answer, self._run(program, len(asked))), strict=True))
+            except cl.Error:
+                self.conclusive = False
+                return []
             except BuildError as error:
                 blamed = {asked[int(n)] for n in re.findall(r"'clenv_no_(\d+)'", error.log or "")}
                 if not blamed:
@@ -109,8 +113,6 @@ class Types:
                     self.conclusive &= asked[0].type_name.split()[-1] in str(error.log)
                     return []
                 asked = _without(asked, blamed)
-            else:
-                return list(zip(asked, map(_answer, self._run(program, len(asked))), strict=True))
         return []
 
     def _text(self, asked: list[_Question], expand: bool) -> str:
