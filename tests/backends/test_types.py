@@ -380,6 +380,7 @@ def test_cpp_classes_are_laid_out_among_their_methods():
         "call": ("u8", (), 72),
     }
     assert answers.of("k<ns::Params>")[0].layout == found
+    assert answers.dtype("dim3") == np.dtype([(name, "u4") for name in "xyz"])
     assert answers.dtype("Pair<float>") == np.dtype([("first", "f4"), ("second", "f4")])
 
 

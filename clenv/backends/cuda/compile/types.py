@@ -118,7 +118,7 @@ def _ask(
     unit: TranslationUnit, outline: Outline, code: Code, types: Sequence[str]
 ) -> list[dict[Route, Answer]]:
     """Return the answers about each type, or nothing if the compiler refuses any question."""
-    names = outline.names()
+    names = sorted({*outline.names(), *"xyzw"})  # those of dim3 and its kin are in no source
     members = ", ".join(f"typename @m{n}<@T, @I>::@result" for n in range(len(names)))
     text = (
         f"{code.literal}{_TREE}{''.join(_MEMBER.format(*pair) for pair in enumerate(names))}"

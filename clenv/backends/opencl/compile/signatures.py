@@ -44,6 +44,7 @@ class Signatures:
         self._signatures = {name: signature_from(data) for name, data in (known or {}).items()}
         units = variants.snapshot.units
         self._sources = {index: unit for index, unit in enumerate(units) if unit.binary is None}
+        self._told: dict[str, Signature | None] = {}
         self._types_of = cache(lambda unit: Types(variants, unit, device))
 
     def of(self, kernel: str) -> Signature | None:
@@ -67,12 +68,12 @@ class Signatures:
 
     def known(self) -> dict[str, Any]:
         """Return as JSON data the signatures that need no further compilation."""
-        for kernel in filter(self._is_plain, self._declared if self._has_arg_info else ()):
+        for kernel in filter(self._is_plain, kernel_names(self._program)):
             self.of(kernel)
         return {name: signature_data(signature) for name, signature in self._signatures.items()}
 
     def _is_plain(self, kernel: str) -> bool:
-        return self._has_arg_info and not _named_types(self._declared[kernel])
+        return self._has_arg_info and not _named_types(self._declared(kernel))
 
     @cached_property
     def _notes(self) -> Notes:
@@ -83,9 +84,9 @@ class Signatures:
     def _find(self, kernel: str) -> None:
         """Resolve a kernel's types, and in the same compilation those of its unit's others."""
         unit = self._unit_of(kernel)
-        siblings = [name for name in self._declared if self._unit_of(name) == unit]
-        if not _named_types(self._declared[kernel]):
-            siblings = [name for name in siblings if not _named_types(self._declared[name])]
+        siblings = [name for name in kernel_names(self._program) if self._unit_of(name) == unit]
+        if not _named_types(self._declared(kernel)):
+            siblings = [name for name in siblings if not _named_types(self._declared(name))]
         found = self._resolve(siblings, unit)
         self._signatures = found | self._signatures
         if unit is not None and found[kernel] is not None and self._types_of(unit).conclusive:
@@ -93,7 +94,7 @@ class Signatures:
             self._notes.keep()
 
     def _resolve(self, kernels: list[str], unit: int | None) -> dict[str, Signature | None]:
-        declared = {name: self._declared[name] for name in kernels}
+        declared = {name: self._declared(name) for name in kernels}
         names = _named_types(tuple(slot for one in declared.values() for slot in one or ()))
         resolved: dict[str, Any] = {name: (answer, None) for name, answer in BUILT_IN.items()}
         if names and unit is not None:
@@ -126,19 +127,25 @@ class Signatures:
             for index, unit in self._sources.items()
         }
 
+    def _declared(self, kernel: str) -> Signature | None:
+        """Return a kernel's parameters as the driver tells them, with types by name only."""
+        if kernel not in self._told:
+            program, bare = self._telling
+            self._told[kernel] = (
+                () if kernel in bare else _declarations(new_kernel(program, kernel))
+            )
+        return self._told[kernel]
+
     @cached_property
-    def _declared(self) -> dict[str, Signature | None]:
-        """Each kernel's parameters as the driver tells them, with types by name only."""
-        program = self._program
-        names = kernel_names(program)
-        bare = []
+    def _telling(self) -> tuple[cl.Program, list[str]]:
+        """A program with argument info, and the kernels that were given a parameter to get it."""
+        program, bare = self._program, []
         if not self._has_arg_info:
-            # Ask about a copy in which every kernel has a parameter.
-            bare = [name for name in names if new_kernel(program, name).num_args == 0]
+            bare = [n for n in kernel_names(program) if new_kernel(program, n).num_args == 0]
             macros = (f"#define {name}(clenv_void) {name}(int clenv_unused)\n" for name in bare)
             with suppress(BuildError):
                 program = self._variants.variant(before="".join(macros))
-        return {n: () if n in bare else _declarations(new_kernel(program, n)) for n in names}
+        return program, bare
 
 
 def _element(slot: Slot) -> str:
