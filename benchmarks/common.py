@@ -2,12 +2,15 @@
 
 import random
 import statistics
+import timeit
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import clenv
 from clenv.backends.discovery import discover
 
 Times = dict[str, list[float]]
+BATCH = 400
 
 
 def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int) -> Times:
@@ -42,3 +45,26 @@ def platforms(api: str, named: str = "") -> Iterator[dict[str, dict[str, object]
             (facts,) = clenv.EnvBuilder.from_dict(sections).plan().devices.values()
             print(f"{api} on {facts.name}, driver {facts.driver_version}", flush=True)
             yield sections
+
+
+def per_call(
+    statements: Mapping[str, str],
+    names: dict[str, Any],
+    wait: Callable[[], None],
+    rounds: int = 301,
+    batch: int = BATCH,
+) -> Times:
+    """Time each statement in microseconds. The device catches up between batches, untimed."""
+
+    def contender(statement: str) -> Callable[[], float]:
+        timer = timeit.Timer(statement, globals=names)
+        count = 1 if "BATCH" in statement else batch
+
+        def measure() -> float:
+            wait()
+            return timer.timeit(count) / batch * 1e6
+
+        measure()
+        return measure
+
+    return interleaved({name: contender(text) for name, text in statements.items()}, rounds)

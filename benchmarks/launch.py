@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import Times, interleaved, platforms, report
+from common import BATCH, interleaved, per_call, platforms, report
 
 import clenv
 
-N, BATCH, ROUNDS = 256, 400, 301
+N, ROUNDS = 256, 301
 OPENCL = """kernel void axpy(global float *y, global const float *x, float a, int n) {
     int i = get_global_id(0); if (i < n) y[i] += a * x[i];
 }"""
@@ -31,26 +31,6 @@ C_LOOP = """int run(int (*launch)(void *, void *, void *, void *), void *config,
 }"""
 
 
-def per_call(statements: dict[str, str], names: dict[str, Any], wait: Callable[[], None]) -> Times:
-    """Time each statement in microseconds. The device catches up between batches, untimed."""
-    names["turns"] = itertools.cycle(
-        [(names["x"], names["y"], 0.5), (names["y"], names["x"], -0.5)]
-    )
-
-    def contender(statement: str) -> Callable[[], float]:
-        timer = timeit.Timer(statement, globals=names)
-        count = 1 if "BATCH" in statement else BATCH
-
-        def measure() -> float:
-            wait()
-            return timer.timeit(count) / BATCH * 1e6
-
-        measure()
-        return measure
-
-    return interleaved({name: contender(text) for name, text in statements.items()}, ROUNDS)
-
-
 def opencl(info: clenv.EnvInfo) -> None:
     import pyopencl as cl
 
@@ -62,6 +42,7 @@ def opencl(info: clenv.EnvInfo) -> None:
     names = {"x": x, "y": y, "n": N, "q": info.queue, "np": np, "ours": ours, "typed": typed}
     names |= {"usual": usual, "bare": bare, "enqueue": cl.enqueue_nd_range_kernel}
     names["bound"] = ours.bind(y, x, 2.0, N, size=N)
+    names["turns"] = itertools.cycle([(x, y, 0.5), (y, x, -0.5)])
     statements = {
         "checked": "ours(y, x, 2.0, n, size=n)",
         "typed pyopencl": "typed(q, (n,), None, y.data, x.data, 2.0, n)",
@@ -80,17 +61,15 @@ def opencl(info: clenv.EnvInfo) -> None:
 
 def c_loop(info: clenv.EnvInfo, x: Any, y: Any) -> Callable[[int], int]:
     """Compile a loop that launches from C, which is the floor."""
-    from clenv.backends.cuda.driver import raw_function
-
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "loop.c").write_text(C_LOOP)
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "loop.c"], cwd=folder, check=True)
         run = ctypes.CDLL(str(Path(folder, "a.out"))).run
-    step = info.kernel("axpy")._launcher.step((y, x, 2.0, N), N, None, {})
-    launch = raw_function("cuLaunchKernelEx")
+    call = info.kernel("axpy")._launcher.new_call()
+    call.fill((y, x, 2.0, N), N, None, {})
 
     def loop(count: int) -> int:
-        status = run(launch, step.configuration, step.launcher.handle, step.block.pointers, count)
+        status = run(call.enqueue.func, *call.enqueue.args[:3], count)
         assert status == 0
         return status
 

@@ -27,6 +27,7 @@ from clenv.errors import (
 )
 from clenv.launch.array_types import DeviceArray
 from clenv.launch.kernel import Kernel
+from clenv.launch.marks import Mark
 from clenv.launch.signature import Parameter
 from clenv.profiling.profile import Profile
 from clenv.profiling.spans import TimeStats
@@ -60,6 +61,7 @@ __all__ = [
     "LaunchError",
     "Location",
     "LockError",
+    "Mark",
     "Parameter",
     "Plan",
     "Problem",

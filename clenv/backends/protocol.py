@@ -95,6 +95,13 @@ class Program(Protocol):
         """Return CUDA's report."""
 
 
+class Point(Protocol):
+    """A point in a queue."""
+
+    def wait(self) -> None:
+        """Block until the queue has passed it."""
+
+
 class Context(Protocol):
     """An open context with its queues, which are given by index."""
 
@@ -127,11 +134,23 @@ class Context(Protocol):
     def inspect(self, queue: int, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
         """Return the shape and dtype of a device array that can be copied, or raise Refusal."""
 
-    def copy(self, queue: int, target: Any, source: Any) -> None:
+    def copy(self, site: Site, target: Any, source: Any) -> None:
         """Queue a copy, after all that is in the queue, between equal contiguous arrays.
 
         One may be a numpy array. Unless that is from `pinned`, wait for the copy.
         """
+
+    def fill(self, site: Site, array: Any, item: bytes) -> None:
+        """Queue the setting of every item of an array, after all that is in the queue."""
+
+    def mark(self, queue: int) -> Point:
+        """Return the point that the queue has reached."""
+
+    def wait_until(self, queue: int, point: Any) -> bool:
+        """Hold the queue's later work until a point or a native event, if it is this context's."""
+
+    def dtype(self, program: Any, queue: int, name: str) -> np.dtype[Any] | None:
+        """Ask the compiler for the layout of a type. None means that the program has none such."""
 
     def wait(self, queue: int, other: int) -> None:
         """Hold the queue's later work until what is now in `other` is done."""

@@ -28,6 +28,12 @@ class DeviceArray(Protocol):
     def view(self, dtype: DTypeLike) -> DeviceArray:
         """Reinterpret the same memory, rescaling the last axis as numpy does."""
 
+    def reshape(self, *shape: Any) -> DeviceArray:
+        """Return the same memory in another shape. One size may be -1."""
+
+    def __getitem__(self, index: int | slice) -> DeviceArray:
+        """Return a view of one item or of a run of items, along the first axis."""
+
 
 class _HasShape(Protocol):
     @property

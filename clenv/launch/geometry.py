@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
-from clenv.launch.launcher import Refusal
+import numpy as np
+from numpy.typing import NDArray
+
+from clenv.launch.values import Refusal
 
 Sizes = tuple[int, ...]
 
 # Enough threads to hide latency on every NVIDIA generation, and few enough to balance well.
 _GOOD_BLOCK = 256
+_WARP = 32
+_TOO_MANY = 2**63
+_MOST_REMEMBERED = 256
 
 
 def whole_numbers(value: Any) -> Sizes | None:
@@ -26,53 +31,139 @@ def whole_numbers(value: Any) -> Sizes | None:
         return None
 
 
-def extent(keyword: str, value: object, least: int = 0) -> Sizes:
+def extent(keyword: str, value: Any, least: int = 0) -> Sizes:
     """Read one to three whole numbers, each at least `least`."""
+    if type(value) is int and least <= value < _TOO_MANY:
+        return (value,)
+    if type(value) is tuple and 0 < len(value) < 4:
+        for number in value:
+            if type(number) is not int or not least <= number < _TOO_MANY:
+                break
+        else:
+            return value
     if value is None:
         raise Refusal(f"{keyword}= is missing. Give the number of work-items, as in size=n")
-    sizes = whole_numbers(value)
-    if not sizes or len(sizes) > 3 or min(sizes) < least or max(sizes) >= 2**63:
+    sizes = (int(value),) if isinstance(value, np.integer) else whole_numbers(value)
+    if not sizes or len(sizes) > 3 or min(sizes) < least or max(sizes) >= _TOO_MANY:
         raise Refusal(f"{keyword}= takes one to three whole numbers from {least}, not {value!r}")
     return sizes
 
 
-def checked_group(value: object, dimensions: int, most: int, most_along: Sequence[int]) -> Sizes:
-    """Read a group that a kernel with these limits can run."""
-    group = extent("group", value, least=1)
-    if len(group) != dimensions:
-        raise Refusal(f"group={value!r} needs {dimensions} dimension(s), as many as the launch")
-    if math.prod(group) > most or any(map(operator.gt, group, most_along)):
-        raise Refusal(
-            f"group={value!r} is too large. This kernel takes up to {most} work-items in a "
-            f"group, and the device up to {tuple(most_along)} along each dimension"
+class Groups:
+    """The groups that one kernel can run in on one device.
+
+    `most` work-items are sure to fit, and a driver that understates that may be tried with
+    `most_allowed`. `required` is the three sizes that its source demands, if it does.
+    """
+
+    def __init__(
+        self, most: int, most_along: Sizes, required: Sizes = (), most_allowed: int = 0
+    ) -> None:
+        self.most = most
+        self.most_along = most_along
+        self.required = required
+        self._most_allowed = max(most, most_allowed)
+        self._checked: set[Sizes] = set()
+
+    def choose(self, value: Any, size: Sizes | None) -> Sizes:
+        """Read `group=` for a launch of `size`. None stands for what the source demands."""
+        if value is None or type(value) is str:
+            group = self._unstated(value, size)
+        else:
+            group = extent("group", value, 1)
+        if size is not None and len(group) != len(size):
+            raise Refusal(f"group={value!r} needs {len(size)} dimension(s), as many as the launch")
+        if group not in self._checked:
+            self._check(group, value)
+        return group
+
+    def _unstated(self, word: str | None, size: Sizes | None) -> Sizes:
+        if word not in (None, "auto"):
+            raise Refusal(f'group= takes one to three whole numbers or "auto", not {word!r}')
+        if size is None:
+            raise Refusal("grid= counts blocks, so it needs the numbers of group=")
+        if not self.required:
+            return _good_group(size[:-1], self.most, self.most_along)
+        group = self.required[: len(size)]
+        if word is None and any(map(operator.mod, size, group)):
+            raise self._not_as_required()
+        return group
+
+    def _check(self, group: Sizes, value: object) -> None:
+        if self.required and (*group, 1, 1)[:3] != self.required:
+            raise self._not_as_required()
+        if math.prod(group) > self._most_allowed or any(map(operator.gt, group, self.most_along)):
+            raise Refusal(
+                f"group={value or group!r} is too large. This kernel takes up to "
+                f"{self._most_allowed} work-items in a group, and the device up to "
+                f"{self.most_along} along each dimension"
+            )
+        if len(self._checked) < _MOST_REMEMBERED:
+            self._checked.add(group)
+
+    def _not_as_required(self) -> Refusal:
+        return Refusal(
+            f"its source requires groups of {self.required}. Give a size that is their multiple, "
+            "or pass that group= to round up"
         )
-    return group
 
 
-def groups_covering(size: Sizes, group: Sizes) -> Sizes:
-    """Return how many groups are needed along each dimension."""
-    return tuple(-(-items // step) for items, step in zip(size, group, strict=True))
+def not_exact(size: Sizes, step: Sizes) -> Refusal:
+    return Refusal(
+        f"size={size} is no multiple of {step}, and exact=True forbids rounding it up. "
+        "Change the size or the group"
+    )
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _good_group(leading: Sizes, most: int, most_along: Sizes) -> Sizes:
+    """Share a good number of work-items out, along x first. The last dimension takes the rest."""
+    left, group = 1 << min(_GOOD_BLOCK, most).bit_length() - 1, []
+    for items, along, share in zip(leading, most_along, (_WARP, 4), strict=False):
+        group.append(min(left, along, share, 1 << max(items - 1, 0).bit_length()))
+        left //= group[-1]
+    return (*group, min(left, most_along[len(group)]))
 
 
 @lru_cache(maxsize=1024)
 def dividing_block(size: Sizes, most: int, most_along: Sizes, most_blocks: Sizes) -> Sizes:
     """Choose a block that divides `size` exactly, in a grid that the device can run."""
-    blocks: list[Sizes] = [()]
+    if len(size) == 1 and size[0] <= most_blocks[0]:
+        steps = _steps(min(most, most_along[0]))
+        return (int(steps[(size[0] % steps).argmin()]),)
+    blocks: list[tuple[Sizes, int]] = [((), 1)]
     for items, along, count in zip(size, most_along, most_blocks, strict=False):
-        steps = [n for n in range(1, min(items, along, most) + 1) if items % n == 0]
-        steps = [n for n in steps if items // n <= count]
-        blocks = [(*b, n) for b in blocks for n in steps if math.prod(b) * n <= most]
+        divisors = [n for n in _divisors(items, min(along, most)) if items // n <= count]
+        blocks = [
+            ((*b, n), so_far * n) for b, so_far in blocks for n in divisors if so_far * n <= most
+        ]
     if not blocks:
         raise Refusal(
             f"no block divides size={size} within the device's grid of {most_blocks}. "
-            "Pass group=, and check bounds in the kernel"
+            'Pass group="auto", and check bounds in the kernel'
         )
-    return max(blocks, key=_merit)
+    return max(blocks, key=lambda pair: _merit(pair[0][0], pair[1]))[0]
 
 
-def _merit(block: Sizes) -> tuple[float, int, float, int]:
-    threads = math.prod(block)
-    warps = -(-threads // 32)
+@cache
+def _steps(most: int) -> NDArray[np.uint32]:
+    """Return every size of a block in one dimension, best first."""
+    return np.array(sorted(range(1, most + 1), key=lambda n: _merit(n, n), reverse=True), np.uint32)
+
+
+@lru_cache(maxsize=4096)
+def _divisors(items: int, most: int) -> list[int]:
+    steps = _steps(most)
+    return sorted(steps[np.uint64(items) % steps == 0].tolist())
+
+
+@lru_cache(maxsize=16384)
+def _merit(width: int, threads: int) -> tuple[float, int, float, int]:
+    warps = -(-threads // _WARP)
     # Lanes that work, discounted for blocks of one warp, which leave a multiprocessor half empty.
-    used = threads / (32 * max(warps, 2))
-    return round(used, 1), min(block[0], 32), -abs(math.log2(threads / _GOOD_BLOCK)), block[0]
+    used = threads / (_WARP * max(warps, 2))
+    return round(used, 1), min(width, _WARP), -abs(math.log2(threads / _GOOD_BLOCK)), width
+
+
+def is_auto(group: object) -> bool:
+    return type(group) is str and group == "auto"

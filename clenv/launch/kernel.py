@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, SupportsIndex, TypedDict, Unpack
+from threading import get_ident
+from typing import Any, Literal, NoReturn, SupportsIndex, TypedDict, Unpack
 
 from clenv.errors import StateError
-from clenv.launch.launcher import Launcher
-from clenv.launch.signature import Signature
+from clenv.launch.launcher import Call, Launcher
+from clenv.launch.signature import Parameter
 
 Extent = SupportsIndex | Sequence[SupportsIndex]
 
 
 class LaunchOptions(TypedDict, total=False):
-    """The keywords of a launch that only one API takes."""
+    """The keywords of a launch besides `size` and `group`. Most are for one API."""
 
+    exact: bool
+    cooperative: bool
+    cluster: Extent | None
     grid: Extent | None
     shared: SupportsIndex | None
     wait_for: Any
@@ -25,7 +29,7 @@ class Kernel:
     """A kernel on one queue, private to whoever asked for it, and safe to call from any thread."""
 
     name: str
-    signature: Signature | None
+    signature: tuple[Parameter, ...] | None
     """The parameters, or None if the compiler could not tell them."""
     max_group_size: int
     """The most work-items in a group, for this kernel on this device."""
@@ -33,8 +37,10 @@ class Kernel:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self.name = launcher.name
-        self.signature = launcher.signature
-        self.max_group_size = launcher.max_group_size
+        self.signature = launcher.signature and tuple(one.public() for one in launcher.signature)
+        self.max_group_size = launcher.groups.most
+        # Calls that no thread is using. Taking one, and putting it back, costs less than a lock.
+        self._spares: list[Call] = []
 
     @property
     def native(self) -> Any:
@@ -49,6 +55,7 @@ class Kernel:
     @shared.setter
     def shared(self, count: int) -> None:
         self._launcher.lifetime.call(self._launcher.set_shared, count)
+        self._spares = []  # they have the old count
 
     @property
     def attributes(self) -> dict[str, int]:
@@ -59,26 +66,64 @@ class Kernel:
         self,
         *args: Any,
         size: Extent | None = None,
-        group: Extent | None = None,
+        group: Extent | Literal["auto"] | None = None,
         **options: Unpack[LaunchOptions],
     ) -> Any:
         """Check the arguments and queue `size` work-items, without waiting for them.
 
-        With `group`, `size` is rounded up to its multiple. CUDA also takes `grid` and `shared`.
-        OpenCL also takes `wait_for` and `offset`, and returns the event.
+        With `group`, `size` is rounded up to its multiple, unless `exact`. CUDA also takes `grid`,
+        `shared`, `cooperative` and `cluster`. OpenCL also takes `wait_for` and `offset`, and
+        returns the event.
         """
-        return self._launcher.launch(args, size, group, dict(options))
+        # This is `Lifetime.call`, written out to save a launch the time of two more calls.
+        lifetime, spares, thread = self._launcher.lifetime, self._spares, get_ident()
+        try:
+            lifetime.calls.append(thread)
+            if lifetime.ended:
+                raise StateError(lifetime.ended)
+            try:
+                call = spares.pop()
+            except IndexError:
+                call = self._launcher.new_call()
+            call.fill(args, size, group, options)
+            result = lifetime.submit(call) if lifetime.detour else call.run()
+            # After an error or an interrupt we do not get here, so no call is reused half set.
+            if not call.recorded:
+                call.clear()
+                spares.append(call)
+            return result
+        finally:
+            lifetime.calls.remove(thread)
+            if lifetime.ended:
+                lifetime.settle()
 
     def bind(
         self,
         *args: Any,
         size: Extent | None = None,
-        group: Extent | None = None,
+        group: Extent | Literal["auto"] | None = None,
         **options: Unpack[LaunchOptions],
     ) -> Callable[..., Any]:
         """Check a call once, and return a function that launches it and keeps its arrays alive."""
-        launcher = self._launcher
-        return launcher.lifetime.call(launcher.step, args, size, group, dict(options)).bound()
+        lifetime = self._launcher.lifetime
+        call = lifetime.call(self._launcher.new_call)
+        lifetime.call(call.fill, args, size, group, options)
+        calls, run = lifetime.calls, call.run
+
+        def launch(wait_for: Any = None) -> Any:
+            thread = get_ident()
+            try:
+                calls.append(thread)
+                if lifetime.detour or wait_for is not None:
+                    step = call if wait_for is None else call.waiting_for(wait_for)
+                    return lifetime.call(lifetime.submit, step)
+                return run()
+            finally:
+                calls.remove(thread)
+                if lifetime.ended:
+                    lifetime.settle()
+
+        return launch
 
     def __repr__(self) -> str:
         return f"<Kernel {self._launcher.declaration()}>"

@@ -1,31 +1,41 @@
-"""What a backend's kernel provides, and the messages that every API gives for a bad call."""
+"""What a backend provides for a kernel: a launcher, and the calls that it fills with arguments.
+
+A call keeps, for each parameter and each type of value that it has met there, a *reader*: a
+function that checks such a value and sets the argument. So the work that depends only on types is
+done once, and every form of launch takes the same path.
+"""
 
 from __future__ import annotations
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from clenv.errors import LaunchError
+from clenv.launch.geometry import Groups
+from clenv.launch.layouts import in_native_order
 from clenv.launch.lifetime import Lifetime
-from clenv.launch.signature import Signature
+from clenv.launch.signature import Signature, Slot
 from clenv.launch.steps import Site, Step
+from clenv.launch.values import STRUCT_CODES, Refusal, value_packer
 
-Converter = Callable[[Any], Any]
+Reader = Callable[[Any], object]
 
-
-class Refusal(Exception):
-    """Why one value will not do. The launcher adds its kernel's name and the parameter's."""
+_INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+_REALS = _INTEGERS | {float, np.float16, np.float32, np.float64}
+_UNCHANGING = (int, str, type(None))
 
 
 class Launcher(ABC):
-    """Checks and queues the launches of one kernel on one queue. Users hold it in a `Kernel`."""
+    """What is known of one kernel on one queue. Users hold it in a `Kernel`."""
 
-    max_group_size: int
-    converters: Sequence[Converter]
+    groups: Groups
 
     def __init__(self, site: Site, signature: Signature | None, lifetime: Lifetime) -> None:
-        self.name = site.kernel
+        self.name = site.name
         self.site = site
         self.signature = signature
         self.lifetime = lifetime
@@ -36,16 +46,8 @@ class Launcher(ABC):
         """Return the API's own object for the kernel."""
 
     @abstractmethod
-    def step(
-        self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
-    ) -> Step:
-        """Check a call."""
-
-    def launch(
-        self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
-    ) -> Any:
-        """Check a call and queue it."""
-        return self.lifetime.submit(self.lifetime.call(self.step, args, size, group, options))
+    def new_call(self) -> Call:
+        """Make room for the arguments of one launch."""
 
     def set_shared(self, count: int) -> None:
         """Change the dynamic shared memory of launches that name none."""
@@ -59,30 +61,139 @@ class Launcher(ABC):
         parameters = "..." if self.signature is None else ", ".join(map(str, self.signature))
         return f"{self.name}({parameters})"
 
-    def convert(self, args: Sequence[Any]) -> list[Any]:
-        if len(args) != len(self.converters):
-            count = len(self.converters)
-            missing = ", ".join(map(str, (self.signature or ())[len(args) :]))
-            raise LaunchError(
-                f"kernel {self.declaration()} takes {count} argument{'s' * (count != 1)}, "
-                f"and was given {len(args)}. "
-                + (f"Add: {missing}." if missing else "The launch's size goes in size=.")
-            )
-        converted = []
-        try:
-            for convert, value in zip(self.converters, args, strict=True):
-                converted.append(convert(value))
-        except Refusal as refusal:
-            raise self.bad_argument(len(converted), str(refusal)) from None
-        return converted
-
     def bad_argument(self, index: int, reason: str) -> LaunchError:
         declared = f" ({self.signature[index]})" if self.signature else ""
-        return LaunchError(f"kernel {self.name!r}: argument {index + 1}{declared} {reason}.")
+        return LaunchError(
+            f"kernel {self.name!r}: argument {index + 1}{declared} {_sentence(reason)}"
+        )
 
     def bad_launch(self, reason: object) -> LaunchError:
-        return LaunchError(f"kernel {self.name!r}: {reason}.")
+        return LaunchError(f"kernel {self.name!r}: {_sentence(reason)}")
 
-    def unknown_options(self, options: dict[str, Any], api: str, known: str) -> LaunchError:
-        given = ", ".join(f"{name}=" for name in options)
-        return self.bad_launch(f"{api} does not take {given}. It takes size=, group=, {known}")
+
+def _sentence(reason: object) -> str:
+    return str(reason) if str(reason).endswith("?") else f"{reason}."
+
+
+class Call(ABC):
+    """One launch's arguments and sizes. It is a `Step`, and one thread at a time fills it.
+
+    Readers must not refer to the call itself, or its driver's objects would wait for the collector.
+    """
+
+    refused_by_driver: type[Exception] | tuple[()] = ()
+
+    def __init__(self, launcher: Launcher, count: int) -> None:
+        self.launcher = launcher
+        self.site = launcher.site
+        self.recorded = False
+        self.arguments: Sequence[Any] = ()
+        self._slots: Sequence[Slot | None] = launcher.signature or [None] * count
+        self._readers: list[tuple[int, dict[type, Reader]]] = [(i, {}) for i in range(count)]
+        # The last size and group, if they were plain numbers. An int is never changed.
+        self._size: object = self._readers
+        self._group: object = None
+
+    def fill(self, args: Sequence[Any], size: Any, group: Any, options: Mapping[str, Any]) -> None:
+        """Check a launch and set its arguments, or raise LaunchError."""
+        if len(args) != len(self._readers):
+            raise self._wrong_count(len(args))
+        self.arguments = args
+        try:
+            for index, readers in self._readers:
+                value = args[index]
+                try:
+                    readers[type(value)](value)
+                except (KeyError, struct.error, OverflowError):
+                    self._read_carefully(index, value, readers)
+        except Refusal as refusal:
+            raise self.launcher.bad_argument(index, str(refusal)) from None
+        except self.refused_by_driver as error:
+            reason = f"was refused by the driver ({error})"
+            raise self.launcher.bad_argument(index, reason) from None
+        if options or size is not self._size or group is not self._group:
+            try:
+                self.place(size, group, **options)
+            except Refusal as refusal:
+                raise self.launcher.bad_launch(refusal) from None
+            plain = not options and type(size) is int and type(group) in _UNCHANGING
+            self._size, self._group = size if plain else self._readers, group
+
+    def _read_carefully(self, index: int, value: object, readers: dict[type, Reader]) -> None:
+        """Read a value of a new type, or one that `struct` would not pack as it stands."""
+        slot, kind = self._slots[index], type(value)
+        if kind not in readers:
+            readers[kind] = self.reader(index, slot, kind)
+        try:
+            readers[kind](value)
+        except (struct.error, OverflowError):
+            if slot is None or slot.kind != "value":
+                raise
+            self.setter(index, f"{slot.size}s")(value_packer(slot)(value))
+
+    def value_reader(self, index: int, slot: Slot, kind: type) -> Reader:
+        """Return the reader of a parameter that is passed by value.
+
+        Plain numbers go straight to `struct`, which packs them as `value_packer` would, or fails.
+        """
+        numbers = _REALS if str(slot.dtype).startswith("float") else _INTEGERS
+        code = STRUCT_CODES.get(str(slot.dtype), "?")
+        if code != "?" and slot.lanes == 1 and kind in numbers:
+            return self.setter(index, code)
+        pack, put = value_packer(slot), self.setter(index, f"{slot.size}s")
+        if code != "?" and slot.lanes > 1 and kind in (tuple, list):
+            padding = (slot.size or 0) - struct.calcsize(f"={slot.lanes}{code}")
+            put_lanes = self.setter(index, f"{slot.lanes}{code}{padding}x")
+            return lambda v: put_lanes(*v) if numbers.issuperset(map(type, v)) else put(pack(v))
+        if kind not in (np.void, np.ndarray):
+            return lambda value: put(pack(value))
+        as_they_stand: set[tuple[np.dtype[Any], tuple[int, ...]]] = set()
+
+        def read_numpy(value: Any) -> None:
+            if (value.dtype, value.shape) in as_they_stand:
+                put(value.tobytes())
+                return
+            put(pack(value))
+            lanes = value.dtype == slot.dtype and value.nbytes == slot.size and code != "?"
+            if lanes or (value.dtype.kind == "V" and in_native_order(value.dtype) is value.dtype):
+                as_they_stand.add((value.dtype, value.shape))
+
+        return read_numpy
+
+    def _wrong_count(self, given: int) -> LaunchError:
+        count, launcher = len(self._readers), self.launcher
+        missing = ", ".join(map(str, (launcher.signature or ())[given:]))
+        return LaunchError(
+            f"kernel {launcher.declaration()} takes {count} argument{'s' * (count != 1)}, "
+            f"and was given {given}. "
+            + (f"Add: {missing}." if missing else "The launch's size goes in size=.")
+        )
+
+    @abstractmethod
+    def reader(self, index: int, slot: Slot | None, kind: type) -> Reader:
+        """Return the function that takes values of one type for one parameter."""
+
+    @abstractmethod
+    def setter(self, index: int, form: str) -> Callable[..., object]:
+        """Return the function that sets an argument to values packed in a format of `struct`."""
+
+    @abstractmethod
+    def place(self, size: Any, group: Any, *_: Any, **options: Any) -> None:
+        """Check and set the launch's sizes and its other keywords, or raise Refusal."""
+
+    @abstractmethod
+    def run(self) -> Any:
+        """Queue the launch, in order with other work on its arrays."""
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Let go of the arguments."""
+
+    def waiting_for(self, events: Any) -> Step:
+        """Return a step for this launch that also waits for events."""
+        raise self.launcher.bad_launch("this API takes no wait_for=. Use info.wait_for()")
+
+
+def unknown_options(options: Iterable[str], api: str, known: str) -> Refusal:
+    given = ", ".join(f"{name}=" for name in options)
+    return Refusal(f"{api} does not take {given}. It takes size=, group=, exact=, {known}")

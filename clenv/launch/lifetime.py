@@ -33,12 +33,14 @@ class Lifetime:
     before it looks at `ended` or `detour`, so that closing either stops it or waits for it.
     """
 
-    __slots__ = ("__weakref__", "calls", "detour", "ended", "watchers")
+    __slots__ = ("__weakref__", "_releases", "calls", "detour", "ended", "released", "watchers")
 
     def __init__(self) -> None:
         self.ended = ""
+        self.released = False  # whether closing is complete
         self.detour = False
         self.calls: list[int] = []
+        self._releases: dict[int, Callable[[], None]] = {}
         self.watchers: tuple[Watcher, ...] = ()
         _lifetimes.add(self)
 
@@ -47,40 +49,51 @@ class Lifetime:
         if self.ended:
             raise StateError(self.ended)
 
-    def call(self, function: Callable[..., _T], *arguments: object) -> _T:
+    def call(self, function: Callable[..., _T], *arguments: object, closed_too: bool = False) -> _T:
         """Call a function that uses the context's objects, unless it has ended."""
         thread = threading.get_ident()
         try:
             self.calls.append(thread)
-            self.check()
+            if self.ended and not closed_too:
+                raise StateError(self.ended)
             return function(*arguments)
         finally:
             self.calls.remove(thread)
+            if self.ended:
+                self.settle()
 
     def submit(self, step: Step) -> Any:
-        """Launch a step by way of the watchers."""
+        """From inside a call, run a step by way of the watchers."""
         for watcher in self.watchers:
             if watcher.wants(step):
-                return self.call(watcher.take, step)
-        return self.call(step.run)
+                return watcher.take(step)
+        return step.run()
 
-    def wait_for_calls(self) -> bool:
-        """After `close`, wait for other threads' calls. Returns whether none at all is left.
+    def close(self, release: Callable[[], None] = lambda: None, reason: str = CLOSED) -> None:
+        """Refuse new calls, wait for those that have begun, and then `release` the objects.
 
-        One is left if this thread is itself inside a call, as a signal's handler can be.
+        A signal's handler may close from inside a call. The end of that call then does the rest.
         """
-        begun = set(self.calls) - {threading.get_ident()}
+        with _changing:
+            if self.ended:
+                return
+            self.ended, self.detour = reason, True
+            self._releases[threading.get_ident()] = release
+        self.settle()
+
+    def settle(self) -> None:
+        """Finish closing, if this thread began that and is in no call."""
+        thread = threading.get_ident()
+        if thread in self.calls or not (release := self._releases.pop(thread, None)):
+            return
+        begun = set(self.calls)
         while begun and not sys.is_finalizing():  # by then, other threads are stopped for good
             time.sleep(0.001)
             begun &= set(self.calls)
-        return not begun and threading.get_ident() not in self.calls
-
-    def close(self, reason: str = CLOSED) -> None:
-        with _changing:
-            self.ended = self.ended or reason
-            self.detour = True
         for watcher in self.watchers:
             watcher.close()
+        release()
+        self.released = True
 
     def watch(self, watcher: Watcher, on: bool, first: bool = False) -> None:
         """Start or stop offering launches to a watcher, before the others or after."""

@@ -1,32 +1,32 @@
-"""A checked launch on its way to the driver, past whatever is recording or timing it."""
+"""A checked launch or copy on its way to the driver, past whatever is recording or timing it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
-    """A kernel's name, that of the handle that it came from, and the index of its queue."""
+class Site(NamedTuple):
+    """What a step is called, and where it runs. For a copy, `name` tells its direction."""
 
-    kernel: str
+    name: str
     handle: str
     queue: int
+    program: str = ""
+    """A kernel's program, with the defines that `specialize` gave it."""
+    copied: int | None = None
+    """A copy's bytes. None for a kernel."""
 
 
 class Step(Protocol):
-    """One launch, with its arguments checked and kept alive."""
+    """A launch or a copy, with its arguments checked and kept alive."""
 
-    @property
-    def site(self) -> Site: ...
+    site: Site
+    recorded: bool
+    """Whether a recording has kept it, so that it must stay as it is."""
 
     def run(self) -> Any:
-        """Queue it on its kernel's queue."""
-
-    def bound(self) -> Callable[..., Any]:
-        """Return the fastest function that submits it."""
+        """Queue it, in order with other work on its arrays."""
 
 
 class Watcher(Protocol):
@@ -54,3 +54,18 @@ class Timing(Protocol):
 
 # Runs a step in place of `Step.run`, and returns its result with its timing.
 Timer = Callable[[Any], tuple[Any, Timing]]
+
+
+def one_by_one(
+    steps: Iterable[Step], queue: int, wait: Callable[[int, int], None], run: Callable[[Any], Any]
+) -> None:
+    """Run steps in order, each on its own queue, from and back to `queue`.
+
+    `wait` is called for a queue that follows itself too, since that may be out of order.
+    """
+    last = queue
+    for step in steps:
+        wait(step.site.queue, last)
+        run(step)
+        last = step.site.queue
+    wait(queue, last)

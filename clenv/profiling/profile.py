@@ -6,19 +6,19 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NoReturn, Self
 
 from clenv.atomic import save
 from clenv.errors import ConfigError, DriverError, StateError, suggest
-from clenv.profiling.spans import Span, TimeStats, Track, busy_time, summarize
+from clenv.profiling.spans import Span, TimeStats, Track, busy_time, copy_overlap, summarize
 from clenv.profiling.table import table
 from clenv.profiling.trace import whole_trace
 from clenv.profiling.watcher import Profiled, Tap, listen, queue_tracks
 
-Grouping = Literal["kernel", "handle", "queue", "block"]
+Grouping = Literal["kernel", "handle", "queue", "block", "specialization", "copy"]
 
 _WRITABLE = "Give a file in a writable folder."
 _KEYS: dict[Grouping, Callable[[Span], str]] = {
@@ -26,6 +26,8 @@ _KEYS: dict[Grouping, Callable[[Span], str]] = {
     "handle": lambda span: span.handle or "",
     "queue": lambda span: span.track.name,
     "block": lambda span: span.name,
+    "specialization": lambda span: f"{span.name} in {span.program}",
+    "copy": lambda span: span.name,
 }
 
 
@@ -42,7 +44,7 @@ class _Launches:
 
 
 class Profile:
-    """Inside `with`, every thread's launches in an environment are timed on their devices.
+    """Inside `with`, every thread's launches and copies in an environment are timed on the device.
 
     Leaving the block waits for them, and so does asking for figures inside it. The figures are in
     seconds and outlast the environment. Entering again adds to them.
@@ -84,21 +86,36 @@ class Profile:
             self._blocks.append(Span(name, None, track, start, time.perf_counter()))
 
     def stats(self, by: Grouping = "kernel") -> dict[str, TimeStats]:
-        """Return the figures for each kernel, handle, queue or block, the largest total first."""
+        """Return the figures in each group, the largest total first.
+
+        Only "copy" counts copies and only "block" counts blocks. The others count launches.
+        """
         if by not in _KEYS:
             raise ConfigError(f"stats() cannot group by {by!r}. {suggest('', _KEYS, 'choices')}")
-        return summarize(list(self._blocks) if by == "block" else self._timed(), _KEYS[by])
+        return summarize(self._spans(by), _KEYS[by])
 
     def overlap(self, *queues: str) -> float:
         """Return for how long two or more queues ran kernels at once: of those named, or of all."""
+        return busy_time((span for span in self._on(queues, "overlap") if span.is_kernel), 2)
+
+    def copy_overlap(self, *queues: str) -> float:
+        """Return for how long a copy and a kernel ran at once: on the queues named, or on all."""
+        return copy_overlap(self._on(queues, "copy_overlap"))
+
+    def _on(self, queues: Sequence[str], call: str) -> list[Span]:
         known = [track.name for track in self._queues]
         for name in queues:
             if name not in known:
                 advice = suggest(str(name), known, "queues")
-                raise ConfigError(f"overlap(): there is no queue {name!r}. {advice}")
+                raise ConfigError(f"{call}(): there is no queue {name!r}. {advice}")
         if len(set(queues)) == 1:
-            raise ConfigError("overlap() is between queues. Name two or more, or none for all.")
-        return busy_time((s for s in self._timed() if not queues or s.track.name in queues), 2)
+            raise ConfigError(f"{call}() is between queues. Name two or more, or none for all.")
+        return [span for span in self._timed() if not queues or span.track.name in queues]
+
+    def _spans(self, by: Grouping) -> list[Span]:
+        if by == "block":
+            return list(self._blocks)
+        return [span for span in self._timed() if span.is_kernel != (by == "copy")]
 
     def speedup(
         self, baseline: Profile, *, kernel: str | None = None, block: str | None = None
@@ -130,17 +147,16 @@ class Profile:
         save(Path(path), timeline(self._everything(), self._queues).encode(), _WRITABLE)
 
     def __str__(self) -> str:
-        launches = self._timed()
-        groups = {
-            by: summarize(list(self._blocks) if by == "block" else launches, key)
-            for by, key in _KEYS.items()
-        }
-        return table(groups, launches)
+        order: list[Grouping] = ["kernel", "specialization", "handle", "queue", "copy", "block"]
+        groups = {by: self.stats(by) for by in order}
+        if len(groups["specialization"]) == len(groups["kernel"]):  # it would tell nothing new
+            del groups["specialization"]
+        return table(groups, self._timed())
 
     def __repr__(self) -> str:
         if self._taps is not None or not self._entered:
             return f"<Profile, {'running' if self._entered else 'not started'}>"
-        return f"<Profile of {len(self._launches.spans)} launches>"
+        return f"<Profile of {sum(span.is_kernel for span in self._launches.spans)} launches>"
 
     def __reduce__(self) -> NoReturn:
         raise StateError("a profile cannot be pickled. Send its stats() instead.")
@@ -158,7 +174,7 @@ class Profile:
     def _measure(self, who: str, kernel: str | None, block: str | None) -> float:
         name = block if kernel is None else kernel
         if name is None:
-            if not (launches := self._timed()):
+            if not (launches := self._spans("kernel")):
                 raise ConfigError(f"speedup(): {who} has no launch. For host time, give block=.")
             return busy_time(launches)
         by: Grouping = "block" if kernel is None else "kernel"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,13 +20,20 @@ class Track:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """One launch or one named block, in seconds as `time.perf_counter` counts."""
+    """One launch, copy or named block, in seconds as `time.perf_counter` counts."""
 
     name: str
     handle: str | None
     track: Track
     start: float
     end: float
+    program: str = ""
+    copied: int | None = None
+    """A copy's bytes."""
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.track.device is not None and self.copied is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +79,13 @@ def busy_time(spans: Iterable[Span], tracks: int = 1) -> float:
         if not running[track]:
             del running[track]
     return total
+
+
+def copy_overlap(spans: Sequence[Span]) -> float:
+    """Return for how long a copy and a kernel ran together."""
+    kernels = [span for span in spans if span.is_kernel]
+    copies = [span for span in spans if span.copied is not None]
+    return max(0.0, busy_time(kernels) + busy_time(copies) - busy_time([*kernels, *copies]))
 
 
 class Lanes:

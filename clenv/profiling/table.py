@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import TypeVar
 
-from clenv.profiling.spans import Span, TimeStats, busy_time
+from clenv.profiling.spans import Span, TimeStats, busy_time, copy_overlap
 
 _HEADINGS = ("Count", "Total", "Mean", "Median", "Min", "Max")
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"))
@@ -30,7 +30,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.2f} {name}"
 
 
-def table(groups: Mapping[Title, Mapping[str, TimeStats]], launches: Sequence[Span]) -> str:
+def table(groups: Mapping[Title, Mapping[str, TimeStats]], spans: Sequence[Span]) -> str:
     """Lay out a section for each grouping that has figures, with a summary below."""
     sections = [
         [(title.capitalize(), *_HEADINGS), *(_row(*item) for item in figures.items())]
@@ -44,11 +44,19 @@ def table(groups: Mapping[Title, Mapping[str, TimeStats]], launches: Sequence[Sp
         return "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
 
     parts = ["\n".join(map(line, section)) for section in sections]
-    return "\n\n".join([*parts, summary(launches)])
+    return "\n\n".join([*parts, summary(spans)])
 
 
-def summary(launches: Sequence[Span]) -> str:
-    """Say how long kernels ran, and how much of that was on several queues at once."""
+def summary(spans: Sequence[Span]) -> str:
+    """Say how long kernels and copies ran, and how much of that was at the same time."""
+    text = _of_kernels([span for span in spans if span.is_kernel])
+    if copies := [span for span in spans if span.copied is not None]:
+        beside = duration(copy_overlap(spans))
+        text += f"\nCopies ran for {duration(busy_time(copies))}, {beside} of it beside kernels."
+    return text
+
+
+def _of_kernels(launches: Sequence[Span]) -> str:
     if not launches:
         return "No kernel was launched."
     busy = busy_time(launches)

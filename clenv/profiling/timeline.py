@@ -15,6 +15,7 @@ _WIDTH, _MARGIN, _LEFT, _RIGHT, _TOP = 1000, 16, 196, 964, 62
 _LANE, _BAR, _GAP = 24, 20, 14
 _LETTER = 7.3  # the width of one in a monospace font of size 12
 _COLORS = ("#8ab8e6", "#f5b56b", "#8fd0a0", "#f09a9a", "#c3a8e3", "#e6d56e", "#7fd1d1", "#e8a6cf")
+_COPIES = "#9aa5b1"
 _OTHERS, _HOST, _INK, _FAINT = "#bfae9f", "#d5d9de", "#1f2328", "#656d76"
 
 
@@ -30,9 +31,10 @@ class _Bar:
 
 def timeline(spans: Sequence[Span], queues: Sequence[Track]) -> str:
     """Draw spans that are in order of their start: the host's threads, then the queues in use."""
-    launches = [span for span in spans if span.track.device is not None]
+    launches = [span for span in spans if span.is_kernel]
     colors = dict(zip(summarize(launches, lambda span: span.name), _COLORS, strict=False))
-    body = [_text(_MARGIN, 24, summary(launches))]
+    lines = enumerate(summary(spans).splitlines())
+    body = [_text(_MARGIN, 17 + 15 * row, line) for row, line in lines]
     y = _TOP
     if spans:
         start = spans[0].start
@@ -45,6 +47,7 @@ def timeline(spans: Sequence[Span], queues: Sequence[Track]) -> str:
             for lane in rows[track].values():
                 for bar in lane:
                     color = colors.get(bar.first.name, _OTHERS) if track.device else _HOST
+                    color = color if bar.first.copied is None else _COPIES
                     drawn.append(_draw(bar, y, color))
                 y += _LANE
             y += _GAP
@@ -52,6 +55,8 @@ def timeline(spans: Sequence[Span], queues: Sequence[Track]) -> str:
     key = list(colors.items())
     if any(span.name not in colors for span in launches):
         key.append(("other kernels", _OTHERS))
+    if any(span.copied is not None for span in spans):
+        key.append(("copies", _COPIES))
     x = float(_LEFT)
     for name, color in key:
         label = _fit(name, 300)
@@ -86,6 +91,8 @@ def _bars(spans: Sequence[Span], start: float, scale: float) -> dict[Track, dict
 def _draw(bar: _Bar, y: int, color: str) -> str:
     span, width = bar.first, bar.right - bar.left
     tip = f"{span.name}: {duration(span.end - span.start)}"
+    tip += f", in {span.program}" if span.program else ""
+    tip += f", {span.copied:,} bytes" if span.copied else ""
     tip += f", handle {span.handle}" if span.handle else ""
     tip += f", and {bar.count - 1} more" if bar.count > 1 else ""
     edge = ' stroke="#fff" stroke-width="0.5"' if width > 4 else ""

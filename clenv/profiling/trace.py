@@ -34,11 +34,17 @@ class TraceWriter:
             title = f"{track.name} on {track.device or 'the host'}" + f" ({lane + 1})" * (lane > 0)
             text = ",\n" + self._event(ph="M", name="thread_name", tid=row, args={"name": title})
         start, end = round(span.start * 1e9), round(span.end * 1e9)
-        details = {"handle": span.handle, "queue": track.name, "device": track.device}
+        details: dict[str, Any] = {
+            "handle": span.handle,
+            "queue": track.name,
+            "device": track.device,
+        }
+        own = {"program": span.program, "bytes": span.copied}
+        details |= {key: value for key, value in own.items() if value}
         event = self._event(
             ph="X",
             name=span.name,
-            cat="block" if track.device is None else "kernel",
+            cat="block" if track.device is None else "kernel" if span.is_kernel else "copy",
             ts=start / 1000,
             dur=(end - start) / 1000,
             tid=row,

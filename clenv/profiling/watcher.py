@@ -1,4 +1,4 @@
-"""The one watcher that times a context's launches, however many profiles listen."""
+"""The one watcher that times a context's launches and copies, however many profiles listen."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from clenv.config.layout import Layout
 from clenv.devices.facts import DeviceFacts
 from clenv.errors import DriverError
 from clenv.launch.lifetime import Lifetime, forked_after_use
-from clenv.launch.steps import Step, Timer, Timing
+from clenv.launch.steps import Site, Step, Timer, Timing
 from clenv.profiling.spans import Span, Track
 
 _joining = threading.RLock()
@@ -43,8 +43,7 @@ class Listener(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Launch:
-    kernel: str
-    handle: str
+    site: Site
     timing: Timing
     listeners: tuple[Listener, ...]
 
@@ -74,8 +73,7 @@ class Tap:
         if timer is None:  # another thread has just ended the last profile
             return step.run()
         result, timing = timer(step)
-        site = step.site
-        self._unread[site.queue].append(_Launch(site.kernel, site.handle, timing, listeners))
+        self._unread[step.site.queue].append(_Launch(step.site, timing, listeners))
         self._read_finished()
         return result
 
@@ -88,7 +86,10 @@ class Tap:
             if listener is None or listener in launch.listeners:
                 with suppress(DriverError):  # it is reported on the second reading
                     launch.timing.read()
-        self._read_finished(listener)
+        if lifetime := self._lifetime():  # as a call, which closing from a signal's handler follows
+            lifetime.call(self._read_finished, listener, closed_too=True)
+        else:
+            self._read_finished(listener)
 
     def join(self, listener: Listener) -> None:
         """Time later launches for a listener too."""
@@ -127,11 +128,13 @@ class Tap:
 
 
 def _hand_over(launch: _Launch, track: Track) -> None:
+    site = launch.site
     try:
-        span = Span(launch.kernel, launch.handle, track, *launch.timing.read())
+        span = Span(site.name, site.handle, track, *launch.timing.read(), site.program, site.copied)
     except DriverError as error:
+        kind = "kernel" if site.copied is None else "the copy"
         for listener in launch.listeners:
-            listener.lose(DriverError(f"kernel {launch.kernel!r} has no times. {error}"))
+            listener.lose(DriverError(f"{kind} {site.name!r} has no times. {error}"))
     else:
         for listener in launch.listeners:
             listener.add(span)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,18 @@ from clenv.errors import LaunchError
 from clenv.launch.array_types import AnyArray, DeviceArray
 from clenv.launch.geometry import whole_numbers
 from clenv.launch.kernel import Extent
-from clenv.launch.launcher import Refusal
+from clenv.launch.layouts import in_native_order
+from clenv.launch.pools import make_room
+from clenv.launch.steps import Site
+from clenv.launch.values import Refusal, item_packer
 from clenv.runtime.recording import is_recording
 
 ArrayType = tuple[tuple[int, ...], np.dtype[Any]]
+
+
+_UP, _DOWN = "to device", "to host"
+# The dtypes of plain numbers, by whatever users have called them.
+_number_types: dict[object, np.dtype[Any]] = {}
 
 
 class ArrayCalls(ABC):
@@ -26,13 +35,42 @@ class ArrayCalls(ABC):
     __slots__ = ()
     queue_indices: tuple[int, ...]
 
+    _name: str
+
+    @property
+    @abstractmethod
+    def _program_name(self) -> str: ...
+
     @property
     @abstractmethod
     def _context(self) -> Context: ...
 
     def empty(self, shape: Extent, dtype: DTypeLike) -> DeviceArray:
         """Allocate a device array, leaving its contents undefined."""
-        return self._context.empty(self.queue_indices[0], *array_type(shape, dtype))
+        sizes, element = array_type(shape, dtype)
+        return self._context.empty(self.queue_indices[0], sizes, element)
+
+    def zeros(self, shape: Extent, dtype: DTypeLike) -> DeviceArray:
+        """Allocate a device array, and queue the setting of its bytes to zero."""
+        context, array = self._unrecorded("zeros()"), self.empty(shape, dtype)
+        if array.size:
+            context.lifetime.call(context.fill, self._site("fill", array.nbytes), array, b"\0")
+        return array
+
+    def fill(self, array: AnyArray, value: Any) -> None:
+        """Queue the setting of every item to a value, which is checked as a kernel's would be."""
+        context = self._unrecorded("fill()")
+        shape, dtype = self._inspect(array, "fill(): the array")
+        try:
+            if in_native_order(dtype) is not dtype:
+                raise Refusal("cannot be written to an array whose bytes are in the other order")
+            if dtype.names and isinstance(value, tuple) and len(value) == len(dtype.names):
+                value = dict(zip(dtype.names, value, strict=True))
+            item = item_packer(dtype)(value)
+        except Refusal as refusal:
+            raise LaunchError(f"fill(): the value {refusal}.") from None
+        if size := math.prod(shape) * dtype.itemsize:
+            self._transfer("fill", context.fill, self._site("fill", size), array, _period(item))
 
     def pinned(self, shape: Extent, dtype: DTypeLike) -> NDArray[Any]:
         """Allocate a numpy array in page-locked memory, which `copy` can use without waiting."""
@@ -43,21 +81,26 @@ class ArrayCalls(ABC):
 
     def to_device(self, host: ArrayLike) -> DeviceArray:
         """Copy host data to a new device array. When this returns, any queue may use it."""
-        context, queue = self._unrecorded("to_device()"), self.queue_indices[0]
-        source = _contiguous(host)
-        array = context.empty(queue, *array_type(source.shape, source.dtype))
+        context, source = self._unrecorded("to_device()"), _contiguous(host)
+        array = self.empty(source.shape, source.dtype)
         if source.size:
-            context.copy(queue, array, source)
-            context.finish(queue)
+            context.lifetime.call(context.copy, self._site(_UP, source.nbytes), array, source)
+            context.finish(self.queue_indices[0])
         return array
 
     def to_host(self, array: AnyArray) -> NDArray[Any]:
         """Wait for the work on this handle's queues, then copy a device array to a numpy one."""
-        context, queue = self._unrecorded("to_host()"), self.queue_indices[0]
-        self.finish()
-        host = np.empty(*_inspect(context, queue, array, "to_host(): the argument"))
+        context = self._unrecorded("to_host()")
+        wanted = self._inspect(array, "to_host(): the argument")
+        try:
+            host = np.empty(*wanted)
+        except MemoryError:  # a CPU device's pool holds the host's own memory
+            make_room()
+            host = np.empty(*wanted)
+        for queue in self.queue_indices[bool(host.size) :]:  # the copy waits for the first
+            context.finish(queue)
         if host.size:
-            context.copy(queue, host, array)
+            self._transfer("to_host", context.copy, self._site(_DOWN, host.nbytes), host, array)
         return host
 
     def copy(self, target: AnyArray, source: AnyArray) -> None:
@@ -65,25 +108,27 @@ class ArrayCalls(ABC):
 
         It waits only for a host array that is not from `pinned`.
         """
-        context, queue = self._unrecorded("copy()"), self.queue_indices[0]
+        context, direction = self._unrecorded("copy()"), "within device"
         if isinstance(target, np.ndarray):
             if not (target.flags.c_contiguous and target.flags.writeable):
                 raise LaunchError("copy(): a target on the host must be writable and C-contiguous.")
             wanted: ArrayType = target.shape, target.dtype
+            direction = _DOWN
         else:
-            wanted = _inspect(context, queue, target, "copy(): the target")
+            wanted = self._inspect(target, "copy(): the target")
         if isinstance(source, np.ndarray) and not isinstance(target, np.ndarray):
             source = _contiguous(source)
             given: ArrayType = source.shape, source.dtype
+            direction = _UP
         else:
-            given = _inspect(context, queue, source, "copy(): the source")
+            given = self._inspect(source, "copy(): the source")
         if given != wanted:
             raise LaunchError(
                 f"copy(): the target is {wanted[1]} of shape {wanted[0]}, and the source "
                 f"{given[1]} of shape {given[0]}. They must be the same: nothing is converted."
             )
-        if math.prod(wanted[0]) and target is not source:
-            context.copy(queue, target, source)
+        if (size := math.prod(wanted[0]) * wanted[1].itemsize) and target is not source:
+            self._transfer("copy", context.copy, self._site(direction, size), target, source)
 
     def finish(self) -> None:
         """Block until this handle's queues are empty."""
@@ -98,30 +143,63 @@ class ArrayCalls(ABC):
             raise LaunchError(f"{call} cannot be recorded. Move it out of the record() block.")
         return context
 
+    def _site(self, name: str, size: int) -> Site:
+        return Site(name, self._name or self._program_name, self.queue_indices[0], "", size)
 
-def array_type(shape: object, dtype: DTypeLike) -> ArrayType:
+    def _inspect(self, array: Any, what: str) -> ArrayType:
+        context = self._context
+        try:
+            return context.lifetime.call(context.inspect, self.queue_indices[0], array)
+        except Refusal as refusal:
+            raise LaunchError(f"{what} {refusal}.") from None
+
+    def _transfer(self, call: str, function: Callable[..., None], *arguments: object) -> None:
+        try:
+            self._context.lifetime.call(function, *arguments)
+        except Refusal as refusal:
+            raise LaunchError(f"{call}(): the array {refusal}.") from None
+
+
+def array_type(shape: Any, dtype: Any) -> ArrayType:
     """Check a shape and a dtype for a device array."""
+    sizes = shape if type(shape) is tuple else (shape,)
+    count = 1
+    for size in sizes:
+        if type(size) is not int or size < 0:
+            count = math.prod(sizes := _shape(shape))
+            break
+        count *= size
+    try:
+        element = _number_types[dtype]
+    except (KeyError, TypeError):
+        element = _element(dtype)
+    if count * element.itemsize >= 2**63:
+        raise LaunchError(f"no device can hold an array of shape {sizes}. Check the shape.")
+    return (sizes + element.shape, element.base) if element.ndim else (sizes, element)
+
+
+def _shape(shape: object) -> tuple[int, ...]:
     sizes = whole_numbers(shape)
     if sizes is None or min(sizes, default=0) < 0:
         raise LaunchError(f"a shape is whole numbers from 0, such as (3, 4), not {shape!r}.")
+    return sizes
+
+
+def _element(dtype: Any) -> np.dtype[Any]:
     try:
-        element = np.dtype(dtype)
+        element: np.dtype[Any] = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise LaunchError(f"{dtype!r} is not a dtype. Use one such as np.float32.") from None
-    if element.hasobject or not element.itemsize or not element.isnative:
+    if element.hasobject or not element.itemsize or in_native_order(element) is not element:
         raise LaunchError(f"a device cannot hold {element!r}. Use numbers, or structs of them.")
-    if math.prod(sizes) * element.itemsize >= 2**63:
-        raise LaunchError(f"no device can hold an array of shape {sizes}. Check the shape.")
-    base = element.base
-    # Launches know a number's dtype by its identity.
-    return sizes + element.shape, np.dtype(base.name) if base.kind in "biufc" else base
+    if element.kind in "biufc" and isinstance(dtype, str | type | np.dtype):
+        return _number_types.setdefault(dtype, np.dtype(element.name))
+    return element
 
 
-def _inspect(context: Context, queue: int, array: Any, what: str) -> ArrayType:
-    try:
-        return context.inspect(queue, array)
-    except Refusal as refusal:
-        raise LaunchError(f"{what} {refusal}.") from None
+def _period(item: bytes) -> bytes:
+    """Return the shortest run of bytes that an item is made of, as drivers fill with few."""
+    return item[: (item + item).index(item, 1)]
 
 
 def _contiguous(host: ArrayLike) -> NDArray[Any]:
@@ -130,5 +208,4 @@ def _contiguous(host: ArrayLike) -> NDArray[Any]:
         array = np.asarray(host)
     except (TypeError, ValueError) as error:
         raise LaunchError(f"to_device() needs a host array: {error}") from None
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-    return np.asarray(array, dtype, order="C")
+    return np.asarray(array, in_native_order(array.dtype), order="C")

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, Unpack
 
+import numpy as np
+
 from clenv.apis import Api
-from clenv.backends.protocol import Context, JitReport, Program
+from clenv.backends.protocol import Context, JitReport, Point, Program
 from clenv.config.indices import Key, index_of, place
 from clenv.config.layout import ContextEntry
 from clenv.devices.facts import DeviceFacts
-from clenv.errors import ConfigError, LaunchError, suggest
+from clenv.errors import ConfigError, LaunchError, StateError, suggest
 from clenv.launch.kernel import Kernel
+from clenv.launch.layouts import is_whole
 from clenv.launch.lifetime import forked_after_use
+from clenv.launch.marks import Mark, points_in
 from clenv.launch.steps import Site
 from clenv.profiling.profile import Profile
 from clenv.runtime import pickling
@@ -282,29 +288,58 @@ class EnvInfo(ArrayCalls):
             if "<" in str(name):
                 advice += " A template instance must be listed under 'kernels'."
             raise LaunchError(f"program {self._program_name!r} has no kernel {name!r}. {advice}")
-        site = Site(found, self._name or self._program_name, self.queue_indices[0])
+        site = Site(found, self._name or self._program_name, self.queue_indices[0], self._label)
         return self._context.kernel(self._program, site)
 
     def record(self) -> Recording:
         """Return a `with` block that keeps the launches on these queues, to replay when called."""
         return Recording(self._context, self.queue_indices)
 
-    def wait_for(self, other_info: EnvInfo) -> None:
-        """Hold later work on these queues until what is now on the other handle's is done.
+    def mark(self) -> Mark:
+        """Return the point that these queues have reached, for `wait_for`."""
+        context = self._unrecorded("mark()")
+        return Mark([context.lifetime.call(context.mark, queue) for queue in self.queue_indices])
+
+    def wait_for(self, other_info: EnvInfo | Mark | Point | Iterable[Mark | Point]) -> None:
+        """Hold later work on these queues for another handle's, a mark, or pyopencl's events.
 
         Within one context the host goes on at once. Across contexts, the host does the waiting.
         """
-        if not isinstance(other_info, EnvInfo):
-            raise LaunchError(
-                f"wait_for() takes another handle, such as with_queue(1), not {other_info!r}."
-            )
         context = self._context
-        if other_info._context is not context:
-            other_info.finish()
-            return
-        for queue in self.queue_indices:
-            for other in other_info.queue_indices:
+        if isinstance(other_info, EnvInfo):
+            if other_info._context is not context:  # noqa: SLF001
+                return other_info.finish()
+            for queue, other in itertools.product(self.queue_indices, other_info.queue_indices):
                 context.wait(queue, other)
+            return None
+        points = list(points_in(other_info))
+        if other_info is None or not all(hasattr(point, "wait") for point in points):
+            raise LaunchError(
+                "wait_for() takes another handle, such as with_queue(1), a mark or pyopencl's "
+                f"events, not {other_info!r}."
+            )
+        for queue, point in itertools.product(self.queue_indices, points):
+            if not context.lifetime.call(context.wait_until, queue, point):
+                point.wait()
+        return None
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        """Return the numpy dtype of a struct or a typedef, as the program's compiler has it."""
+        self._needed_program(f"take type {name!r} from")
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_:][\w:<>, ]*", name, re.ASCII):
+            raise LaunchError(f'dtype() takes the name of a type, such as "Params", not {name!r}.')
+        found = self._context.dtype(self._program, self.queue_indices[0], name)
+        if found is None:
+            raise LaunchError(
+                f"program {self._program_name!r} has no type {name!r} with a size. It must be "
+                "defined in the program's source, outside any function."
+            )
+        if not is_whole(found):
+            raise LaunchError(
+                f"{name!r} has members that cannot be listed, such as bit fields, private ones or "
+                "those that a macro pastes together. Write its dtype by hand."
+            )
+        return found
 
     def __repr__(self) -> str:
         # The platform is known only once devices are chosen, and looking must not choose them.
@@ -340,14 +375,32 @@ class EnvInfo(ArrayCalls):
 
     @property
     def _context(self) -> Context:
-        context = self._state.open().contexts[self.context_index]
-        context.lifetime.check()
+        state = self.env._state  # noqa: SLF001
+        context = (state.resources or state.open()).contexts[self.context_index]
+        if context.lifetime.ended:
+            raise StateError(context.lifetime.ended)
         return context
 
     @property
     def _program(self) -> Program | None:
         self._context.lifetime.check()
         return None if self._program_key is None else self._state.open().program(self._program_key)
+
+    @property
+    def _label(self) -> str:
+        """Its program's name, with the defines in which that differs from the file's."""
+        if not isinstance(key := self._program_key, RuntimeProgram):
+            return self._program_name
+        root = re.sub(r"(-[0-9a-f]{8})+$", "", key.name)
+        pairs = zip(self._state.layout.programs, self._state.recipe.snapshots, strict=True)
+        base = next((its for one, its in pairs if one.name == root), {}).get(self.api)
+        defines = key.snapshots[self.api].defines if self.api in key.snapshots else {}
+        own = ", ".join(
+            f"{name}={text}"
+            for name, text in defines.items()
+            if not base or base.defines.get(name) != text
+        )
+        return f"{key.name} ({own})" if own else key.name
 
     @property
     def _program_name(self) -> str:

@@ -9,7 +9,7 @@ from typing import NoReturn, Self
 
 from clenv.backends.protocol import Context
 from clenv.errors import StateError
-from clenv.launch.steps import Step
+from clenv.launch.steps import Step, one_by_one
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,9 +24,10 @@ class _Recorder:
         return queue in self.queues and threading.get_ident() == self.thread
 
     def wants(self, step: Step) -> bool:
-        return self.covers(step.site.queue)
+        return self.covers(step.site.queue) and step.site.copied is None
 
     def take(self, step: Step) -> None:
+        step.recorded = True
         self.steps.append(step)
 
     def close(self) -> None:
@@ -76,22 +77,17 @@ class Recording:
         """Queue the launches, without waiting for them."""
         if self._run is None:
             raise StateError("this recording is not complete. Replay it after its `with` block.")
-        if self._lifetime.detour:  # one by one, so that a profile or another recording sees each
-            self._lifetime.check()
-            self._one_by_one()
-            return
+        self._lifetime.call(self._replay, self._run)
+
+    def _replay(self, run: Callable[[], None]) -> None:
         for other in self._others:
             self._context.wait(self._first, other)
-        self._lifetime.call(self._run)
+        if self._lifetime.detour:  # so that a profile or another recording sees each launch
+            one_by_one(self._steps, self._first, self._context.wait, self._lifetime.submit)
+        else:
+            run()
         for other in self._others:
             self._context.wait(other, self._first)
-
-    def _one_by_one(self) -> None:
-        for step in self._steps:
-            queue = step.site.queue
-            for other in (self._first, *self._others):
-                self._context.wait(queue, other)
-            self._lifetime.submit(step)
 
 
 def is_recording(context: Context, queue: int) -> bool:

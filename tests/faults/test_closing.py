@@ -1,9 +1,13 @@
 """Closing takes nothing from another library."""
 
+import json
+import sys
+
 import numpy as np
 import pytest
 
-from tests.support import portable
+from tests.races import SLOW
+from tests.support import portable, python
 
 
 def test_torch_tensors_outlive_the_environment(cuda):
@@ -14,3 +18,28 @@ def test_torch_tensors_outlive_the_environment(cuda):
         env.info().kernel("add")(theirs, size=4)
         ours = torch.from_dlpack(env.info().to_device(np.arange(4, dtype=np.float32)))
     assert (theirs + ours).tolist() == [2, 3, 4, 5]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
+def test_closing_in_a_signals_handler_ends_the_loop_with_a_state_error(target):
+    code = """
+        import json, random, signal, sys, clenv
+        builder = clenv.EnvBuilder.from_dict(json.loads(sys.argv[1]))
+        signal.signal(signal.SIGALRM, lambda *_: env.close())
+        for round in range(25):
+            env = builder.build()
+            info = env.info()
+            kernel, x = info.kernel("put"), info.zeros(1, "i4")
+            bound = kernel.bind(x, 1, 0, size=1)
+            bound()
+            signal.setitimer(signal.ITIMER_REAL, random.Random(round).uniform(0.001, 0.004))
+            try:
+                while True:
+                    kernel(x, 2, 0, size=1), bound(), info.fill(info.empty(4, "i4"), 1)
+                    if round % 2:
+                        info.to_host(info.to_device([1]))
+            except clenv.StateError:
+                print(end=".")
+    """
+    config = json.dumps({**target.sections, "programs": {"p": SLOW}})
+    assert python(code, config, timeout=120) == "." * 25

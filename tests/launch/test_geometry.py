@@ -3,7 +3,7 @@ import math
 import pytest
 
 from clenv.launch.geometry import dividing_block
-from clenv.launch.launcher import Refusal
+from clenv.launch.values import Refusal
 
 LIMITS = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 

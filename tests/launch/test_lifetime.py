@@ -21,14 +21,15 @@ def test_a_call_in_flight_ends_first():
     thread.start()
     entered.wait()
     lifetime.close()
-    assert lifetime.wait_for_calls()
     assert ended
     thread.join()
     with pytest.raises(StateError, match="closed"):
         lifetime.call(work)
 
 
-def test_a_thread_does_not_wait_for_its_own_call():
-    lifetime = Lifetime()
-    assert lifetime.call(lambda: (lifetime.close(), lifetime.wait_for_calls())[1]) is False
-    assert lifetime.wait_for_calls()
+def test_closing_inside_a_call_releases_at_its_end():
+    lifetime, released = Lifetime(), []
+    assert (
+        lifetime.call(lambda: (lifetime.close(lambda: released.append(1)), len(released)))[1] == 0
+    )
+    assert released == [1]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from clenv import ConfigError, DriverError, StateError
+from tests.races import SLOW, spins
 from tests.support import portable
 
 PROGRAM = portable("""
@@ -38,9 +39,9 @@ def counts(profile, by="kernel"):
     return {name: stats.count for name, stats in profile.stats(by).items()}
 
 
-def slices(profile, path):
+def slices(profile, path, kinds=("kernel", "block")):
     profile.save_trace(path)
-    return [event for event in json.loads(path.read_text())["traceEvents"] if event["ph"] == "X"]
+    return [e for e in json.loads(path.read_text())["traceEvents"] if e.get("cat") in kinds]
 
 
 def test_launches_are_counted_by_kernel_handle_and_queue(env):
@@ -246,3 +247,53 @@ def test_misuse_says_what_to_do(env, tmp_path):
     }.items():
         with pytest.raises(ConfigError, match=message):
             call()
+
+
+def test_copies_are_shown_beside_kernels_and_change_no_other_figure(env, tmp_path):
+    info = env.info("left")
+    with env.profile() as profile:
+        data, add = adder(info)
+        add()
+        info.fill(data, 3)
+        info.copy(info.empty(64, "i4"), data)
+        info.to_host(data)
+    copies = slices(profile, tmp_path / "t", ["copy"])
+    assert [(e["name"], e["args"]["bytes"]) for e in copies] == [
+        (name, 256) for name in ("to device", "fill", "within device", "to host")
+    ]
+    assert sum(counts(profile, "copy").values()) == 4
+    assert (counts(profile), counts(profile, "queue")) == ({"add": 1}, {"plain": 1})
+    assert profile.overlap() == profile.copy_overlap() == 0
+    assert "to device" in str(profile)
+
+
+def test_a_copy_under_a_kernel_counts_as_copy_overlap(env, target):
+    if target.runs_in_caller:
+        pytest.skip("this device does one thing at a time")
+    left, right = env.info("left"), env.info("right")
+    slow = left.compile(**SLOW).kernel("put")
+    x, y, host = left.zeros(1, "i4"), right.zeros(1 << 16, "i4"), right.pinned(1 << 16, "i4")
+    slow(x, 1, 1, size=1), env.finish()
+    with env.profile() as profile:
+        slow(x, 1, spins(target), size=1)
+        for _ in range(20):
+            time.sleep(0.001)
+            right.copy(y, host)
+    assert 0 < profile.copy_overlap() <= profile.stats("copy")["to device"].total * 1.001
+    assert profile.overlap() == 0
+
+
+def test_specializations_are_told_apart(env):
+    info = env.info("left")
+    data = info.zeros(64, "i4")
+    kernels = [
+        one.kernel("twice")
+        for one in (info, info.specialize(defines={"N": 1}), info.specialize(defines={"N": 2}))
+    ]
+    with env.profile() as profile:
+        for times, kernel in enumerate(kernels, 1):
+            for _ in range(times):
+                kernel(data, size=64)
+    assert counts(profile) == {"twice": 6}
+    found = {count: name for name, count in counts(profile, "specialization").items()}
+    assert ("N=" in found[1], "N=1" in found[2], "N=2" in found[3]) == (False, True, True)

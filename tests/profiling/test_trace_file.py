@@ -50,7 +50,7 @@ def traced(write):
 def launches(path):
     """Count a trace's launches by queue."""
     events = json.loads(path.read_text())["traceEvents"]
-    return Counter(event["args"]["queue"] for event in events if event["ph"] == "X")
+    return Counter(event["args"]["queue"] for event in events if event.get("cat") == "kernel")
 
 
 def test_closed_dropped_and_open_environments_share_one_trace(target, write, tmp_path):

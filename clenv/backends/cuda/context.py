@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,35 +13,39 @@ from numpy.typing import NDArray
 
 from clenv.backends.cuda.compile.compiler import CudaCompiler
 from clenv.backends.cuda.compile.nvrtc import BINDINGS_MAJOR
+from clenv.backends.cuda.compile.types import type_named
 from clenv.backends.cuda.driver import (
-    LEGACY_STREAM,
-    Lane,
     Owned,
     borrowed,
     check,
     cu,
     current,
-    order,
     primary_context,
 )
 from clenv.backends.cuda.kernel import graph
-from clenv.backends.cuda.kernel.arguments import Arguments
-from clenv.backends.cuda.kernel.launcher import CudaLauncher, CudaStep
-from clenv.backends.cuda.kernel.shortcut import kernel_class
-from clenv.backends.cuda.memory.array import CudaArray, Pinned
+from clenv.backends.cuda.kernel.launcher import CudaCall, CudaLauncher
+from clenv.backends.cuda.lanes import Event, Lane
+from clenv.backends.cuda.memory.allocation import Pinned
+from clenv.backends.cuda.memory.array import CudaArray
+from clenv.backends.cuda.memory.neighbours import Neighbours
+from clenv.backends.cuda.memory.order import OpenStream
+from clenv.backends.cuda.memory.pool import MemoryPool
+from clenv.backends.cuda.memory.transfers import copying, filling
+from clenv.backends.cuda.memory.views import view_of
 from clenv.backends.cuda.natives.context import CudaContext, apply_settings, context_flags
 from clenv.backends.cuda.natives.device import Device
-from clenv.backends.cuda.natives.stream import CudaStream, OpenStream
+from clenv.backends.cuda.natives.stream import CudaStream
 from clenv.backends.cuda.program import CudaProgram
 from clenv.backends.protocol import ContextRequest
 from clenv.cache.builds import Built
 from clenv.config.layout import QueueEntry
 from clenv.config.models.cuda import CudaQueue
 from clenv.devices.inventory import PlatformFacts
-from clenv.errors import ConfigError, DriverError
-from clenv.launch.arguments import owner_of
+from clenv.errors import ConfigError, DriverError, StateError
+from clenv.launch.elements import owner_of
 from clenv.launch.kernel import Kernel
 from clenv.launch.lifetime import Lifetime
+from clenv.launch.pools import most_kept
 from clenv.launch.steps import Site, Timer
 from clenv.sources.snapshot import Snapshot
 
@@ -55,24 +58,29 @@ class OpenContext:
         self.platform: PlatformFacts = request.platform
         self.lifetime = Lifetime()
         self._streams: list[OpenStream] = []
+        self.queues: list[CudaStream] = []
         self._facts = request.facts[0]
         self._made: list[weakref.ref[Owned]] = []
-        reference, self._neighbours, set_flags = _open(request)
+        reference, shared_with, set_flags = _open(request)
         self._held = [reference]
+        self._pools: list[MemoryPool] = []
         self.native = CudaContext(reference.raw, self.lifetime, self.close)
         adopted = request.adopted.queues if request.adopted else ()
         try:
             apply_settings(self.native, request.entry.keys.cuda, set_flags)
-            for index, queue in enumerate(request.entry.queues):
-                self._streams.append(self._stream(queue, adopted[index] if adopted else None))
-            self._arguments = [Arguments(queue, int(self.devices[0])) for queue in self._streams]
+            own, queues = int(reference.raw), request.entry.queues
+            neighbours = Neighbours(
+                own, shared_with, int(self.devices[0]), reference, self.lifetime
+            )
+            for index, queue in enumerate(queues):
+                native, lane = self._stream(queue, adopted[index] if adopted else None)
+                self._streams.append(OpenStream(native, lane, neighbours, alone=len(queues) == 1))
+                self.queues.append(native)
+            most = most_kept(request.entry.keys.memory_pool, self._facts.global_mem_size)
+            self._pools.append(MemoryPool(most, reference, self._streams))
         except BaseException:
             self.close()
             raise
-
-    @property
-    def queues(self) -> list[CudaStream]:
-        return [stream.native for stream in self._streams]
 
     @property
     def _reference(self) -> Owned:
@@ -86,7 +94,7 @@ class OpenContext:
         self._made.append(weakref.ref(owned, partial(_forget, self._made)))
         return owned
 
-    def _stream(self, queue: QueueEntry, adopted: Any) -> OpenStream:
+    def _stream(self, queue: QueueEntry, adopted: Any) -> tuple[CudaStream, Lane]:
         lowest, highest = self.native.stream_priority_range
         keys = queue.keys.cuda if queue.keys else CudaQueue.model_construct()
         asked = {"high": highest, "normal": 0, "low": lowest}.get(str(keys.priority), keys.priority)
@@ -94,10 +102,13 @@ class OpenContext:
         if adopted is None:
             with current(self.native.raw):
                 made = cu.cuStreamCreateWithPriority(int(keys.non_blocking), priority)
-            owned = self._own(check(made, f"make queue {queue.name!r}"), cu.cuStreamDestroy)
+            # It outlives `close` if an array does, since other libraries' views name it.
+            owned = Owned(
+                check(made, f"make queue {queue.name!r}"), cu.cuStreamDestroy, self._reference
+            )
         else:
             owned = borrowed(adopted)
-        stream = CudaStream(owned, self.lifetime, int(self.native))
+        stream = CudaStream(owned.raw, self.lifetime, int(self.native))
         wanted = {"priority": priority, "non_blocking": keys.non_blocking}
         for key in wanted if adopted is not None else ():
             if key in keys.model_fields_set and getattr(stream, key) != wanted[key]:
@@ -105,8 +116,7 @@ class OpenContext:
                     f"queue {queue.name!r} sets {key}, and the adopted stream differs. "
                     "Remove the key, or adopt another stream."
                 )
-        lane = Lane(int(self.native), int(owned.raw) or LEGACY_STREAM)
-        return OpenStream(stream, lane, self.lifetime, self._neighbours)
+        return stream, Lane(int(self.native), int(owned.raw), owned, self.lifetime)
 
     def compiler(self, snapshot: Snapshot) -> CudaCompiler:
         return CudaCompiler(snapshot, self._facts.compute_capability or (0, 0), self._facts.name)
@@ -115,51 +125,58 @@ class OpenContext:
         return CudaProgram(snapshot, built, self.native, self.lifetime, self._own)
 
     def kernel(self, program: CudaProgram, site: Site) -> Kernel:
-        stream, device = self._streams[site.queue], int(self.devices[0])
-        launcher = self.lifetime.call(CudaLauncher, program, site, stream, device, self._facts)
-        return kernel_class(launcher.signature)(launcher)
+        return self.lifetime.call(
+            lambda: Kernel(CudaLauncher(program, site, self._streams[site.queue], self._facts))
+        )
+
+    def dtype(self, program: CudaProgram, queue: int, name: str) -> np.dtype[Any] | None:
+        return type_named(self.compiler(program.snapshot), name)
 
     def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> CudaArray:
-        streams = [*self._streams[queue:], *self._streams[:queue]]
-        return CudaArray(shape, dtype, self._reference, int(self.devices[0]), streams)
+        try:
+            pool, stream = self._pools[0], self._streams[queue]
+        except IndexError:  # another thread has just closed it
+            raise StateError(self.lifetime.ended) from None
+        return pool.allocate(stream, shape, dtype)
 
     def pinned(self, queue: int, size: int) -> NDArray[np.uint8]:
         return np.asarray(Pinned(size, self._reference))
 
     def inspect(self, queue: int, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-        view = self._arguments[queue].view(array)
+        view = view_of(array, self._streams[queue])
         return view.shape, view.dtype
 
-    def copy(self, queue: int, target: Any, source: Any) -> None:
-        self.lifetime.call(self._copy, queue, target, source)
+    def copy(self, site: Site, target: Any, source: Any) -> None:
+        stream, host = (
+            self._streams[site.queue],
+            target if isinstance(target, np.ndarray) else source,
+        )
+        self.lifetime.submit(copying(site, stream, target, source))
+        if isinstance(host, np.ndarray) and not isinstance(owner_of(host), Pinned):
+            stream.finish()
 
-    def _copy(self, queue: int, target: Any, source: Any) -> None:
-        arguments = self._arguments[queue]
-        ends = [
-            end if isinstance(end, np.ndarray) else arguments.view(end) for end in (target, source)
-        ]
-        to, start = (end.ctypes.data if isinstance(end, np.ndarray) else end.ptr for end in ends)
-        size = math.prod(ends[0].shape) * ends[0].dtype.itemsize
-        views = [end for end in ends if not isinstance(end, np.ndarray)]
-        with arguments.in_order_with(views), current(self.native.raw):
-            check(
-                cu.cuMemcpyAsync(to, start, size, self._streams[queue].lane.stream),
-                f"copy {size} bytes",
-            )
-        if any(
-            isinstance(end, np.ndarray) and not isinstance(owner_of(end), Pinned) for end in ends
-        ):
-            self.finish(queue)
+    def fill(self, site: Site, array: Any, item: bytes) -> None:
+        self.lifetime.submit(filling(site, self._streams[site.queue], array, item))
+
+    def mark(self, queue: int) -> Event:
+        return self._streams[queue].mark()
+
+    def wait_until(self, queue: int, point: Any) -> bool:
+        if isinstance(point, Event):
+            self._streams[queue].lane.wait(point)
+        return isinstance(point, Event)
 
     def wait(self, queue: int, other: int) -> None:
-        self.lifetime.call(order, self._streams[other].lane, self._streams[queue].lane)
+        if queue != other:
+            self.lifetime.call(lambda: self._streams[queue].lane.wait(self.mark(other)))
 
     def finish(self, queue: int) -> None:
-        self._streams[queue].native.synchronize()
+        self.lifetime.call(lambda: self._streams[queue].finish())
 
-    def replay(self, queue: int, steps: Sequence[CudaStep]) -> Callable[[], None]:
-        stream, arguments = self._streams[queue], self._arguments[queue]
-        return self.lifetime.call(graph.replay, steps, stream, arguments, self._own)
+    def replay(self, queue: int, steps: Sequence[CudaCall]) -> Callable[[], None]:
+        return self.lifetime.call(
+            lambda: graph.replay(steps, self._streams[queue], queue, self._own)
+        )
 
     def timer(self) -> Timer:
         from clenv.backends.cuda.kernel.timer import CudaTimer
@@ -171,20 +188,19 @@ class OpenContext:
         return {name: int(limit.granted) for name, limit in limits if limit.granted is not None}
 
     def close(self, *reason: str) -> None:
-        if self.lifetime.ended:
-            return
-        self.lifetime.close(*reason)
-        if not self.lifetime.wait_for_calls():
-            return  # each object still goes with its last reference
-        # Statuses are ignored: a fault must not hide the error that led here.
-        with suppress(DriverError), current(self._held[0].raw):
-            for queue in self._streams:
-                cu.cuStreamSynchronize(queue.lane.stream)
+        self.lifetime.close(self._release, *reason)
+
+    def _release(self) -> None:
+        for stream in self._streams:
+            with suppress(DriverError):  # a fault must not hide the error that led here
+                stream.finish()
+        for pool in self._pools:
+            pool.close()
         for reference in reversed(list(self._made)):
             if owned := reference():
                 owned.release()
-        # Arrays hold the same reference, and the last holder gives it back.
-        self._held.clear()
+        # Arrays hold the same references, and the last holder gives them back.
+        self._held, self._pools, self._streams = [], [], []
         self.devices = (Device(self.devices[0].raw),)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from clenv.errors import DriverError
 from clenv.launch.lifetime import Lifetime, forked_after_use
@@ -119,28 +120,6 @@ def primary_context(device: Any) -> Owned:
     return Owned(raw, lambda _: cu.cuDevicePrimaryCtxRelease(device))
 
 
-class Lane(NamedTuple):
-    """A stream's handle, with its context's: the default streams mean nothing without one."""
-
-    context: int
-    stream: int
-
-
-def order(first: Lane, then: Lane) -> None:
-    """Hold later work on `then` until what is now on `first` is done."""
-    if first == then:
-        return
-    action = "make one stream wait for another"
-    with current(first.context):
-        event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), action)
-        try:
-            check(cu.cuEventRecord(event, first.stream), action)
-            with current(then.context):
-                check(cu.cuStreamWaitEvent(then.stream, event, 0), action)
-        finally:
-            cu.cuEventDestroy(event)
-
-
 class Native:
     """`raw` is the cuda.bindings object, and `int()` gives the driver's handle."""
 
@@ -159,3 +138,15 @@ class Native:
     def __repr__(self) -> str:
         state = "closed" if self._lifetime.ended else hex(int(self))
         return f"<CUDA {type(self).__name__.removeprefix('Cuda').lower()} {state}>"
+
+
+def may_release(finalizing: Callable[[], bool] = sys.is_finalizing) -> bool:
+    """May a `__del__` call the driver? At exit, the driver cleans up by itself."""
+    return not finalizing() and not forked_after_use()
+
+
+def synchronize(*contexts: int) -> None:
+    """Block until all work in some contexts is done, whoever queued it."""
+    for context in set(contexts):
+        with current(context):
+            check(cu.cuCtxSynchronize(), "finish a context's work")

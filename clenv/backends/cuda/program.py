@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from clenv.backends.cuda.compile.compiler import Image
+from clenv.backends.cuda.compile.cubin import required_block
 from clenv.backends.cuda.compile.source_unit import Function, by_source_name
 from clenv.backends.cuda.driver import Owned, check, cu, current, failure, raw_function
 from clenv.backends.cuda.natives.context import CudaContext
@@ -38,6 +39,8 @@ class CudaProgram:
     ) -> None:
         image: Image = built.code
         self._context = context
+        self._image = image.data
+        self.snapshot = snapshot
         self.cached = built.cached
         with current(context.raw):
             raw, info_log, self._error_log = _load(snapshot, image)
@@ -63,6 +66,10 @@ class CudaProgram:
         """Return a kernel's CUfunction. The context must be current."""
         found = cu.cuModuleGetFunction(self.native.raw, self.kernels[name].symbol.encode())
         return check(found, f"load kernel {name!r}")
+
+    def required_block(self, name: str) -> tuple[int, ...]:
+        """Return the block that a kernel's source demands, if its binary shows one."""
+        return required_block(self._image, self.kernels[name].symbol)
 
     def jit_report(self) -> JitReport:
         most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-import os
 import shutil
 import threading
-import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +15,14 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clenv.backends.opencl.compile.compiler import OpenCLCompiler, OpenCLProgram
+from clenv.backends.opencl.compile.signatures import Signatures
 from clenv.backends.opencl.compile.variants import Variants
 from clenv.backends.opencl.driver import FREE_MEMORY, driver
-from clenv.backends.opencl.kernel.arguments import check_context
-from clenv.backends.opencl.kernel.launcher import OpenCLLauncher, OpenCLStep
-from clenv.backends.opencl.kernel.shortcut import kernel_class
+from clenv.backends.opencl.kernel.launcher import OpenCLLauncher
+from clenv.backends.opencl.memory.lane import Lane
+from clenv.backends.opencl.memory.order import Work, check_context
+from clenv.backends.opencl.memory.pool import BufferPool
+from clenv.backends.opencl.memory.transfers import copying, filling
 from clenv.backends.opencl.quirks import INSTALL_LD, quirks_of
 from clenv.backends.opencl.traits import TRAITS
 from clenv.backends.protocol import ContextRequest
@@ -30,13 +30,12 @@ from clenv.cache.builds import Built
 from clenv.config.layout import QueueEntry
 from clenv.devices.facts import DeviceFacts
 from clenv.errors import ConfigError, DriverError
-from clenv.launch.arguments import not_a_device_array, not_contiguous, owner_of
+from clenv.launch.elements import not_a_device_array, not_contiguous, owner_of
 from clenv.launch.kernel import Kernel
 from clenv.launch.lifetime import Lifetime
-from clenv.launch.steps import Site, Timer
+from clenv.launch.pools import most_kept
+from clenv.launch.steps import Site, Timer, one_by_one
 from clenv.sources.snapshot import Snapshot
-
-_OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 class OpenContext:
@@ -46,7 +45,6 @@ class OpenContext:
         self._entry = request.entry
         self._facts = request.facts
         self._lock = threading.Lock()
-        self.in_flight: deque[cl.Event] = deque()
         self.lifetime = Lifetime()
         self.platform = request.platform
         # Not context.devices: on PoCL that gives the parent of a sub-device.
@@ -60,7 +58,15 @@ class OpenContext:
                 cl.CommandQueue(native, self.devices[entry.device], bits)
                 for entry, bits in zip(entries, properties, strict=True)
             ]
-        self._held: tuple[Any, list[Any]] = native, queues
+        quirks = [quirks_of(facts) for facts in request.facts]
+        lanes = [
+            Lane(native, queues, index, self.devices[entry.device], quirks[entry.device])
+            for index, entry in enumerate(entries)
+        ]
+        self._held: tuple[Any, list[Lane]] = native, lanes
+        memory = min(facts.global_mem_size or 0 for facts in request.facts)
+        most = most_kept(request.entry.keys.memory_pool, memory)
+        self._pool = BufferPool(None if quirks[0].checks_memory else most)
         for entry, bits, queue in zip(entries, properties, queues, strict=True):
             if bits & ~queue.properties:
                 raise ConfigError(
@@ -74,9 +80,12 @@ class OpenContext:
 
     @property
     def queues(self) -> list[Any]:
-        return self._while_open()[1]
+        return [lane.queue for lane in self._while_open()[1]]
 
-    def _while_open(self) -> tuple[Any, list[Any]]:
+    def _lane(self, queue: int) -> Lane:
+        return self._while_open()[1][queue]
+
+    def _while_open(self) -> tuple[Any, list[Lane]]:
         held = self._held  # taken first, since another thread may be closing
         self.lifetime.check()
         return held
@@ -104,30 +113,29 @@ class OpenContext:
         return program
 
     def kernel(self, program: OpenCLProgram, site: Site) -> Kernel:
-        index = self._entry.queues[site.queue].device
-        queue, device = self.queues[site.queue], self.devices[index]
-        with self._lock, driver(f"make kernel {site.kernel!r}"):
-            signature = program.signatures[index].of(site.kernel)
-            launcher = OpenCLLauncher(program.native, signature, site, queue, device, self.lifetime)
-        return kernel_class(signature)(launcher)
+        lane, signatures = self._lane(site.queue), self._signatures(program, site.queue)
+        with self._lock, driver(f"make kernel {site.name!r}"):
+            signature = signatures.of(site.name)
+            return Kernel(OpenCLLauncher(program.native, signature, site, lane, self.lifetime))
+
+    def dtype(self, program: OpenCLProgram, queue: int, name: str) -> np.dtype[Any] | None:
+        with self._lock, driver(f"ask about type {name!r}"):
+            return self._signatures(program, queue).dtype(name)
+
+    def _signatures(self, program: OpenCLProgram, queue: int) -> Signatures:
+        return program.signatures[self._entry.queues[queue].device]
 
     def empty(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        action = f"allocate {dtype} of shape {shape}"
-        size = math.prod(shape) * dtype.itemsize
-        self._check_size(queue, size, action)
-        with driver(action):
-            return Array(self.queues[queue], shape, dtype, data=self._reserved(queue, size))
-
-    def _reserved(self, queue: int, size: int) -> cl.Buffer | None:
-        facts = self._facts[self._entry.queues[queue].device]
-        if size and quirks_of(facts).allocates_late:
-            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-            return cl.Buffer(self.native, flags, size)
-        return None
+        self._check_size(queue, shape, dtype)
+        try:
+            return self._pool.array(self._lane(queue), shape, dtype)
+        except cl.Error:
+            with driver(f"allocate {dtype} of shape {shape}"):
+                raise
 
     def pinned(self, queue: int, size: int) -> Any:
         action = f"allocate {size} bytes of pinned memory"
-        self._check_size(queue, size, action)
+        self._check_size(queue, (size,), np.dtype(np.uint8))
         with driver(action):
             buffer = cl.Buffer(self.native, cl.mem_flags.ALLOC_HOST_PTR, size)
             access: Any = cl.map_flags.READ | cl.map_flags.WRITE
@@ -136,96 +144,80 @@ class OpenContext:
             )
         return mapped[0]
 
-    def _check_size(self, queue: int, size: int, action: str) -> None:
+    def _check_size(self, queue: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         # Some drivers allocate on first use, and would fail far from the cause.
         facts = self._facts[self._entry.queues[queue].device]
-        if size > (facts.global_mem_size or size):
-            has = f"{facts.name} has {facts.global_mem_size} bytes"
-            raise DriverError(f"OpenCL could not {action}: {has}. {FREE_MEMORY}")
+        if facts.global_mem_size and math.prod(shape) * dtype.itemsize > facts.global_mem_size:
+            raise DriverError(
+                f"OpenCL could not allocate {dtype} of shape {shape}: {facts.name} has "
+                f"{facts.global_mem_size} bytes. {FREE_MEMORY}"
+            )
 
     def inspect(self, queue: int, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
         if not isinstance(array, Array):
             raise not_a_device_array(array)
         check_context(array, self.native)
         if not array.flags.c_contiguous:
-            raise not_contiguous()
+            raise not_contiguous(array.flags.f_contiguous)
         return array.shape, array.dtype
 
-    def copy(self, queue: int, target: Any, source: Any) -> None:
-        ends: list[Any] = []
-        keywords: dict[str, Any] = {}
-        events, blocks = [], False
-        for array, offset in ((target, "dst_offset"), (source, "src_offset")):
-            if isinstance(array, np.ndarray):
-                ends.append(array.reshape(-1).view(np.uint8))
-                keywords["is_blocking"] = False
-                blocks = not isinstance(owner_of(array), cl.MemoryMap)
-            else:
-                ends.append(array.base_data)
-                keywords[offset] = array.offset
-                events += array.events
-        if "is_blocking" not in keywords:
-            keywords["byte_count"] = source.nbytes
-        native = self.queues[queue]
-        with driver(f"copy {source.nbytes} bytes"):
-            self._fence(native)
-            event = cl.enqueue_copy(native, *ends, wait_for=events, **keywords)
-            self._fence(native)
-            if blocks:
+    def copy(self, site: Site, target: Any, source: Any) -> None:
+        lane = self._lane(site.queue)
+        host = target if isinstance(target, np.ndarray) else source
+        waits = isinstance(host, np.ndarray) and not isinstance(owner_of(host), cl.MemoryMap)
+        self._transfer(copying(site, lane, target, source), lane, waits)
+
+    def fill(self, site: Site, array: Any, item: bytes) -> None:
+        lane = self._lane(site.queue)
+        self._transfer(filling(site, lane, array, item), lane, waits=False)
+
+    def _transfer(self, work: Work, lane: Lane, waits: bool) -> None:
+        try:
+            if not lane.in_order:
+                cl.enqueue_barrier(lane.queue)
+            event = self.lifetime.submit(work)
+            if not lane.in_order:
+                cl.enqueue_barrier(lane.queue)
+            if waits:
                 event.wait()
             else:
-                native.flush()
-                self._keep(event)
+                lane.queue.flush()
+                lane.keep(event)
+        except cl.Error as error:
+            raise work.failure(error) from None
 
-    def _fence(self, queue: cl.CommandQueue) -> None:
-        if queue.properties & _OUT_OF_ORDER:
-            cl.enqueue_barrier(queue)
+    def mark(self, queue: int) -> cl.Event:
+        with driver("mark a queue"):
+            return self._lane(queue).marker()
 
-    def _keep(self, event: cl.Event) -> None:
-        # pyopencl waits for a copy when its event is dropped.
-        with self._lock:
-            _copying.add(self)
-            self.in_flight.append(event)
-            while self.in_flight and self.in_flight[0].command_execution_status <= 0:
-                self.in_flight.popleft()
+    def wait_until(self, queue: int, point: Any) -> bool:
+        lane = self._lane(queue)
+        if not isinstance(point, cl.Event) or point.get_info(cl.event_info.CONTEXT) != lane.context:
+            return False
+        with driver("make a queue wait for an event"):
+            lane.start([point])
+            cl.enqueue_barrier(lane.queue, wait_for=[point])
+        return True
 
     def wait(self, queue: int, other: int) -> None:
-        with driver("make one queue wait for another"):
-            marker = cl.enqueue_marker(self.queues[other])
-            self.queues[other].flush()
-            cl.enqueue_barrier(self.queues[queue], wait_for=[marker])
+        lane = self._lane(queue)
+        if queue != other or not lane.in_order:
+            with driver("make one queue wait for another"):
+                cl.enqueue_barrier(lane.queue, wait_for=[self._lane(other).marker()])
 
     def finish(self, queue: int) -> None:
-        with driver(f"finish queue {self._entry.queues[queue].name!r}"):
-            self.queues[queue].finish()
+        lane = self._lane(queue)
+        try:
+            lane.queue.finish()
+            lane.let_go()
+        except cl.Error:
+            with driver(f"finish queue {self._entry.queues[queue].name!r}"):
+                raise
 
-    def replay(self, queue: int, steps: Sequence[OpenCLStep]) -> Callable[[], None]:
-        calls: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
-        last = queue
-
-        def move_to(following: int) -> None:
-            if following != last or self.queues[last].properties & _OUT_OF_ORDER:
-                calls.append((self.wait, (following, last)))
-
-        for step in (step for step in steps if 0 not in step.geometry[0]):
-            move_to(step.site.queue)
-            last = step.site.queue
-            launch = (self.queues[last], step.frozen(), *step.geometry, step.wait_for or None)
-            calls.append((cl.enqueue_nd_range_kernel, launch))
-        move_to(queue)
-        arrays = list({id(array): array for step in steps for array in step.arrays}.values())
-
-        def run() -> None:
-            try:
-                if events := [event for array in arrays for event in array.events]:
-                    cl.enqueue_barrier(self.queues[queue], wait_for=events)
-                for call, arguments in calls:
-                    call(*arguments)
-            except cl.Error:
-                with driver("replay recorded launches"):
-                    raise
-
-        return run
+    def replay(self, queue: int, steps: Sequence[Work]) -> Callable[[], None]:
+        if self._lane(queue).in_order and all(step.site.queue == queue for step in steps):
+            return partial(_run_all, steps)
+        return partial(one_by_one, steps, queue, self.wait, Work.run)
 
     def timer(self) -> Timer:
         from clenv.backends.opencl.kernel.timer import OpenCLTimer
@@ -238,23 +230,15 @@ class OpenContext:
         return None
 
     def close(self) -> None:
-        self.lifetime.close()  # first, or another thread could keep the queues busy for ever
-        queues, self._held = self._held[1], (None, [])
-        for queue in queues:
+        self.lifetime.close(self._release)
+
+    def _release(self) -> None:
+        lanes, self._held = self._held[1], (None, [])
+        for lane in lanes:
             with suppress(cl.Error):
-                queue.finish()
-        self.in_flight.clear()
-
-
-def _abandon_copies() -> None:
-    """In a forked child no copy ever ends, so its event must never be dropped."""
-    for context in _copying:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(context.in_flight))
-
-
-_copying: weakref.WeakSet[OpenContext] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_copies)
+                lane.queue.finish()
+            lane.in_flight.clear()
+        self._pool.close()
 
 
 def _check_linker(facts: DeviceFacts) -> None:
@@ -262,3 +246,8 @@ def _check_linker(facts: DeviceFacts) -> None:
         raise DriverError(
             f"{facts.name} (PoCL) needs the linker `ld`, which is not on the PATH. {INSTALL_LD}"
         )
+
+
+def _run_all(steps: Sequence[Work]) -> None:
+    for step in steps:
+        step.run()

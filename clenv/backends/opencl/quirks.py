@@ -29,6 +29,14 @@ class Quirks:
     """Memory is taken on first use, and the process crashes if there is none then."""
     needs_ld: bool = False
     """It runs `ld` at a kernel's first launch, not at its build."""
+    starts_unflushed: bool = False
+    """Queued work starts with no flush. On Mesa it does not, so a wait for it would hang."""
+    counts_queued_work: bool = False
+    """A buffer's reference count includes its sub-buffers, and the commands that use it."""
+    understates_groups: bool = False
+    """It reports groups of 256 for every kernel, and runs larger ones."""
+    checks_memory: bool = False
+    """It reports the use of memory that was never written, which a pool would hide."""
 
 
 def quirks_of(facts: DeviceFacts) -> Quirks:
@@ -40,10 +48,17 @@ def quirks_of(facts: DeviceFacts) -> Quirks:
             build_options=(f"-DCLENV_QUIET=\t{_NO_COUNT}",),
             link_needs_arg_info=True,
             allocates_late=facts.type == "cpu",  # PoCL 3
+            starts_unflushed=True,
+            counts_queued_work=True,
             needs_ld=facts.driver_version == "3.0-rc2",  # the one in pyopencl's wheel
         )
     if facts.platform == "Oclgrind":  # 21.10. pyopencl's headers ask for the macro
-        return Quirks(build_options=(_NO_COUNT, "-DPYOPENCL_USING_OCLGRIND"))
+        return Quirks(build_options=(_NO_COUNT, "-DPYOPENCL_USING_OCLGRIND"), checks_memory=True)
     if "NVIDIA" in (facts.platform or ""):  # driver 580, which has no option to drop the count
-        return Quirks(arg_info_needs_parameters=True, cheap_binaries=True)
+        return Quirks(
+            arg_info_needs_parameters=True,
+            cheap_binaries=True,
+            starts_unflushed=True,
+            understates_groups=True,
+        )
     return Quirks()

@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from clenv.apis import Api
+from clenv.config.models import spellings
 from clenv.config.models.base import Model
 from clenv.config.models.cuda import CudaContext, CudaQueue
 from clenv.config.models.fields import Flag, OneOrMore, reference
 from clenv.config.models.programs import Program
 from clenv.config.models.selectors import Platform, Selector
-from clenv.config.reading.scalars import whole_number
+from clenv.config.reading.scalars import FLAGS, byte_size, text_of, whole_number
 
 FORMAT_VERSION = 1
 
@@ -29,11 +30,21 @@ def format_version(value: object) -> int:
 Version = Annotated[Literal[1], BeforeValidator(format_version)]
 
 
+_POOL = spellings.either(spellings.SIZE, spellings.flag(FLAGS))
+
+
+def _pool(value: object) -> bool | int:
+    word = text_of(value).strip().lower()
+    return FLAGS[word] if word.isalpha() and word in FLAGS else byte_size(value)
+
+
 class Context(Model):
     """A context over one device, or several on one OpenCL platform."""
 
     devices: OneOrMore[Annotated[str, reference("devices")]] = ()
     """Entries of `devices`. Their order gives the device indices."""
+    memory_pool: Annotated[bool | int, spellings.reader(_pool, _POOL)] = True
+    """The most freed memory to keep for reuse, or `false`. `true` is an eighth, up to 1 GiB."""
     cuda: CudaContext = Field(default_factory=CudaContext)
     """Applies when the context lands on CUDA."""
 

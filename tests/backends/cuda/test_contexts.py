@@ -21,7 +21,7 @@ def owned(cuda, source=FILL, **settings):
 
 def result(info):
     out, kernel = info.empty(1, np.int32), info.kernel("f")
-    for _ in range(2):  # the second call takes the shortcut
+    for _ in range(2):  # the second call has its readers made
         kernel(out, size=1)
     return info.to_host(out)[0]
 

@@ -84,10 +84,12 @@ def test_a_tensor_on_the_cpu_is_refused_and_one_with_a_gradient_is_not(env):
     assert weight.item() == 1
 
 
-def test_an_array_on_another_gpu_is_refused(env, library):
+def test_an_array_on_another_gpu_is_refused(env, library, monkeypatch):
     # One GPU is enough if the handle is told that it is on another.
     add = env.kernel("p", "add")
-    add._launcher.arguments._device += 1
+    neighbours = add._launcher.stream.neighbours
+    neighbours.meet_all()
+    monkeypatch.setattr(neighbours, "device", 1)
     with pytest.raises(LaunchError, match="is on GPU 0, and this handle is on GPU 1"):
         add(library.array(np.zeros(1, np.float32)), 1, size=1)
 

@@ -88,7 +88,7 @@ def test_a_kernel_with_no_signature_needs_numpy_scalars(info):
 
 def test_a_wasteful_size_warns_once(info):
     shape, out = info.kernel("lab::shape"), info.empty(2, "i4")
-    with pytest.warns(RuntimeWarning, match="Pass group=") as warned:
+    with pytest.warns(RuntimeWarning, match='Pass group="auto"') as warned:
         shape(out, size=1_000_003)
         shape(out, size=1_000_003)
     assert [warning.filename for warning in warned] == [__file__]
@@ -182,9 +182,8 @@ def test_hidden_devices_are_explained(cuda, write):
 def test_closing_destroys_nothing_under_a_launch_that_has_begun(cuda, form):
     env = cuda.build(programs={"p": {"source": "__global__ void f(int n) {}"}})
     kernel, entered, statuses = env.info().kernel("f"), threading.Event(), []
-    if form == "later":
-        kernel(1, size=1)
-    enqueue = kernel._launcher.enqueue
+    lane = kernel._launcher.stream.lane
+    enqueue = lane.function("cuLaunchKernelEx")
 
     def held_up(*arguments):
         entered.set()
@@ -192,7 +191,10 @@ def test_closing_destroys_nothing_under_a_launch_that_has_begun(cuda, form):
         statuses.append(enqueue(*arguments))
         return statuses[-1]
 
-    kernel._launcher.enqueue = held_up
+    lane.function = lambda name: held_up
+    if form == "later":
+        kernel(1, size=1)
+        entered.clear(), statuses.clear()
     launch = kernel.bind(1, size=1) if form == "bound" else lambda: kernel(1, size=1)
     thread = threading.Thread(target=launch)
     thread.start()

@@ -4,12 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from clenv import BuildError, DeviceFacts, Kernel, Parameter
+from clenv import BuildError, DeviceFacts, Kernel
 from clenv.backends.protocol import Backend, Probe, Probed, Tools
 from clenv.cache.store import build_key
 from clenv.devices.inventory import Inventory, PlatformFacts
-from clenv.launch.launcher import Launcher
+from clenv.launch.geometry import Groups
+from clenv.launch.launcher import Call, Launcher
 from clenv.launch.lifetime import Lifetime
+from clenv.launch.signature import Slot
 
 
 class Compiler:
@@ -42,24 +44,35 @@ def functions(code):
 
 
 class HostLauncher(Launcher):
-    max_group_size = 1
+    groups = Groups(1, (1,))
 
     def __init__(self, function, site, lifetime):
         names = list(inspect.signature(function).parameters)[1:]  # the first is the item's index
-        super().__init__(site, tuple(Parameter(n, "object", "opaque") for n in names), lifetime)
-        self.function, self.converters = function, [lambda value: value] * len(names)
+        super().__init__(site, tuple(Slot(n, "object", "opaque") for n in names), lifetime)
+        self.function = function
 
     def native(self):
         return self.function
 
-    def step(self, args, size, group, options):
-        values = self.convert(args)
+    def new_call(self):
+        return HostCall(self, len(self.signature))
 
-        def run():
-            for index in range(size):
-                self.function(index, *values)
 
-        return SimpleNamespace(site=self.site, run=run, bound=lambda: run)
+class HostCall(Call):
+    setter = None
+
+    def reader(self, index, slot, kind):
+        return id  # any object will do
+
+    def place(self, size, group):
+        self.size = size
+
+    def run(self):
+        for index in range(self.size):
+            self.launcher.function(index, *self.arguments)
+
+    def clear(self):
+        self.arguments = ()
 
 
 class Context:
@@ -76,7 +89,7 @@ class Context:
         return SimpleNamespace(native=found, kernel_names=names, log="", cached=built.cached)
 
     def kernel(self, program, site):
-        return Kernel(HostLauncher(program.native[site.kernel], site, self.lifetime))
+        return Kernel(HostLauncher(program.native[site.name], site, self.lifetime))
 
     def empty(self, queue, shape, dtype):
         return np.empty(shape, dtype)
@@ -84,7 +97,7 @@ class Context:
     def inspect(self, queue, array):
         return array.shape, array.dtype
 
-    def copy(self, queue, target, source):
+    def copy(self, site, target, source):
         target[...] = source
 
     def finish(self, queue):

@@ -10,6 +10,7 @@ _SYMBOL = struct.Struct("<IBBH16x")
 _SYMBOL_TABLE, _FUNCTION, _ENTRY_POINT = 2, 2, 0x10
 # Code and data, symbols, and strings. Other kinds, such as shared memory, may have no bytes here.
 _STORED = (1, _SYMBOL_TABLE, 3)
+_SIZED, _REQUIRED_THREADS = 4, 0x10  # of the attributes in a kernel's section .nv.info
 _LENGTH = re.compile(r"L?(\d{1,9})", re.ASCII)
 
 
@@ -25,6 +26,27 @@ def entry_symbols(cubin: bytes) -> list[str]:
                 at = sections[link][1] + name
                 symbols.append(cubin[at : cubin.index(b"\0", at)].decode())
     return symbols
+
+
+def required_block(image: bytes, symbol: str) -> tuple[int, ...]:
+    """Return the block that a kernel in a cubin or in PTX demands, as with `__block_size__`."""
+    if (kind := image_kind(image)) == "ptx":
+        entry = rb"\.entry\s+%b\b[^{;]*?\.reqntid\s+([\d, ]+)" % re.escape(symbol.encode())
+        found = re.search(entry, image)
+        return (*map(int, found[1].split(b",")), 1, 1)[:3] if found else ()
+    if kind != "cubin":
+        return ()
+    sections, wanted = _sections(image), f".nv.info.{symbol}\0".encode()
+    table, names = struct.unpack_from("<Q14xH", image, 0x28)
+    for index, (_, at, size, _) in enumerate(sections):
+        (name,) = struct.unpack_from("<I", image, table + index * _SECTION.size)
+        end = at + size if image.startswith(wanted, sections[names][1] + name) else at
+        while at + 4 <= end:
+            form, attribute, length = struct.unpack_from("<BBH", image, at)
+            if (form, attribute) == (_SIZED, _REQUIRED_THREADS):
+                return struct.unpack_from("<3I", image, at + 4)
+            at += 4 + length * (form == _SIZED)
+    return ()
 
 
 def _sections(cubin: bytes) -> list[tuple[int, ...]]:

@@ -1,47 +1,64 @@
-"""The driver's launch call, with all that it reads packed beforehand.
-
-It goes through ctypes, as cuda.bindings would convert each argument on every launch.
-"""
+"""What the driver's launch call reads, packed in place."""
 
 from __future__ import annotations
 
 import ctypes
+import itertools
 import struct
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
-from clenv.backends.cuda.driver import PER_THREAD_STREAM, Lane, current, raw_function
+from clenv.backends.cuda.lanes import as_pointer
+from clenv.launch.geometry import Sizes
 
-# ctypes passes what from_param and byref return as it is, and converts anything else each time.
-NULL = ctypes.c_void_p.from_param(0)
-_CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
+NULL = as_pointer(0)
+# CUlaunchConfig: a grid, a block, shared bytes, a stream, and the attributes with their count.
+_SHAPE = struct.Struct("7I")
+_REST = struct.Struct("PPI4x")
+_REST_AT = 32
+_ATTRIBUTE = struct.Struct("I4x3I52x")  # CUlaunchAttribute
+_COOPERATIVE, _CLUSTER = 2, 4
 
 
 class Block:
     """Room for arguments of these sizes. `pointers` is what the driver takes."""
 
-    __slots__ = ("data", "pointers")
-
-    def __init__(self, sizes: Sequence[int], content: bytes = b"") -> None:
-        self.data = ctypes.create_string_buffer(content, sum(sizes) + 1)
-        start = ctypes.addressof(self.data)
-        addresses = (start + sum(sizes[:index]) for index in range(len(sizes)))
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self.offsets = [0, *itertools.accumulate(sizes)]
+        self.data = ctypes.create_string_buffer(self.offsets.pop() + 1)
+        addresses = (ctypes.addressof(self.data) + offset for offset in self.offsets)
         self.pointers = ctypes.byref((ctypes.c_void_p * len(sizes))(*addresses)) if sizes else NULL
 
 
-def configuration(shape: Sequence[int], stream: int) -> object:
-    """Pack a grid, a block and the shared bytes with their stream."""
-    return ctypes.byref(ctypes.create_string_buffer(_CONFIG.pack(*shape, stream, 0, 0)))
+class Configuration:
+    """A launch's shape, stream and attributes. `set_shape` takes the seven numbers of `shape`."""
 
+    def __init__(self, stream: int) -> None:
+        self._data = ctypes.create_string_buffer(_REST_AT + _REST.size)
+        self._attributes = ctypes.create_string_buffer(2 * _ATTRIBUTE.size)
+        self._stream = stream
+        self.pointer = ctypes.byref(self._data)
+        self.set_shape = partial(_SHAPE.pack_into, memoryview(self._data), 0)
+        self.set_attributes(False, None)
 
-def launcher(lane: Lane) -> Callable[..., int]:
-    """Return cuLaunchKernelEx, in a form that needs no context to be current."""
-    launch: Callable[..., int] = raw_function("cuLaunchKernelEx")
-    if lane.stream > PER_THREAD_STREAM:  # a real stream knows its context
-        return launch
+    @property
+    def shape(self) -> Sizes:
+        """The grid, the block and the shared bytes."""
+        return _SHAPE.unpack_from(self._data)
 
-    def on_default_stream(*arguments: Any) -> int:
-        with current(lane.context):
-            return launch(*arguments)
+    def set_attributes(self, cooperative: bool, cluster: Sizes | None) -> None:
+        self.cooperative, self.cluster = cooperative, cluster
+        wanted = [(_COOPERATIVE, 1, 0, 0)] * cooperative + (
+            [(_CLUSTER, *cluster)] if cluster else []
+        )
+        self._attributes.raw = b"".join(_ATTRIBUTE.pack(*one) for one in wanted)
+        _REST.pack_into(
+            self._data, _REST_AT, self._stream, ctypes.addressof(self._attributes), len(wanted)
+        )
 
-    return on_default_stream
+    def on(self, stream: int) -> Configuration:
+        """Return the same on another stream."""
+        other = Configuration(stream)
+        other.set_shape(*self.shape)
+        other.set_attributes(self.cooperative, self.cluster)
+        return other

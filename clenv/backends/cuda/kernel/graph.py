@@ -5,42 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from clenv.backends.cuda.driver import PER_THREAD_STREAM, Owned, check, cu, current, failure
-from clenv.backends.cuda.kernel.arguments import Arguments
-from clenv.backends.cuda.kernel.driver_call import configuration
-from clenv.backends.cuda.kernel.launcher import CudaStep
-from clenv.backends.cuda.natives.stream import OpenStream
+from clenv.backends.cuda.driver import Owned, check, cu, current
+from clenv.backends.cuda.kernel.launcher import CudaCall
+from clenv.backends.cuda.lanes import as_pointer
+from clenv.backends.cuda.memory.order import OpenStream, Work
+from clenv.launch.steps import Site
 
 _ACTION = "record launches as a graph"
 
 
 def replay(
-    steps: Sequence[CudaStep],
-    stream: OpenStream,
-    arguments: Arguments,
-    own: Callable[[Any, Any], Owned],
+    steps: Sequence[CudaCall], stream: OpenStream, queue: int, own: Callable[[Any, Any], Owned]
 ) -> Callable[[], None]:
     """Return a function that launches the steps as one graph."""
-    context, handle = stream.lane
-    with current(context):
+    lane, work = stream.lane, Work(Site("replay recorded launches", "", queue), stream)
+    with current(lane.context):
         graph = own(_instantiate(steps, stream.native.priority), cu.cuGraphExecDestroy)
-    foreign = [view for step in steps for view in step.views if view.stream]
-    foreign = list({id(view.owner): view for view in foreign}.values())
-    raw, launch = stream.native.raw, cu.cuGraphLaunch
-
-    def run() -> None:
-        if foreign or handle <= PER_THREAD_STREAM:
-            with arguments.in_order_with(foreign), current(context):
-                (status,) = launch(graph.raw, raw)
-        else:
-            (status,) = launch(graph.raw, raw)
-        if status:
-            raise failure(status, "replay recorded launches")
-
-    return run
+    for step in steps:
+        work.memories.update(step.memories)
+    launch = lane.function("cuGraphLaunch")
+    work.enqueue = lambda: launch(as_pointer(int(graph.raw)), lane.handle)
+    return work.run
 
 
-def _instantiate(steps: Sequence[CudaStep], priority: int) -> Any:
+def _instantiate(steps: Sequence[CudaCall], priority: int) -> Any:
     # A stream of its own, since capturing a shared one would swallow other threads' launches.
     scratch = check(cu.cuStreamCreateWithPriority(1, priority), _ACTION)
     graph = None
@@ -49,7 +37,7 @@ def _instantiate(steps: Sequence[CudaStep], priority: int) -> Any:
         check(cu.cuStreamBeginCapture(scratch, mode), _ACTION)
         try:
             for step in steps:
-                step.enqueue(configuration(step.shape, int(scratch)))
+                step.enqueue_on(int(scratch))
         finally:
             ended = cu.cuStreamEndCapture(scratch)
             graph = ended[1]

@@ -2,252 +2,266 @@
 
 from __future__ import annotations
 
-import ctypes
 import inspect
 import math
-import sys
-import threading
+import operator
+import struct
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from clenv.backends.cuda.driver import check, cu, current, failure
-from clenv.backends.cuda.kernel.arguments import Arguments, pack_address
-from clenv.backends.cuda.kernel.driver_call import NULL, Block, configuration, launcher
-from clenv.backends.cuda.memory.foreign import View
-from clenv.backends.cuda.natives.stream import OpenStream
+from clenv.backends.cuda.driver import cu, failure
+from clenv.backends.cuda.kernel.arguments import Pointer, handle_of, is_by_value
+from clenv.backends.cuda.kernel.driver_call import NULL, Block, Configuration
+from clenv.backends.cuda.kernel.function import LoadedFunction
+from clenv.backends.cuda.lanes import as_pointer
+from clenv.backends.cuda.memory.order import OpenStream, Work
 from clenv.backends.cuda.program import CudaProgram
 from clenv.devices.facts import DeviceFacts
 from clenv.errors import ClenvError
-from clenv.launch.geometry import (
-    Sizes,
-    checked_group,
-    dividing_block,
-    extent,
-    groups_covering,
-    whole_numbers,
-)
-from clenv.launch.launcher import Launcher, Refusal
-from clenv.launch.shortcut import remember
+from clenv.launch.geometry import Sizes, dividing_block, extent, is_auto, not_exact
+from clenv.launch.launcher import Call, Launcher, Reader, unknown_options
+from clenv.launch.signature import Slot
 from clenv.launch.steps import Site
+from clenv.launch.values import Refusal, pack_untyped
 
 # A launch this large in blocks this small leaves most of the GPU idle for long enough to matter.
 _LARGE_LAUNCH, _SMALL_BLOCK = 1 << 16, 32
-_ATTRIBUTE = "CU_FUNC_ATTRIBUTE_"
-
-_growing_shared = threading.Lock()
+_ONES = ((1, 1, 1), (1, 1), (1,), ())  # by a shape's length, what makes it up to three
+_BAD_SHAPES = ("INVALID_VALUE", "LAUNCH_OUT_OF_RESOURCES", "INVALID_CLUSTER_SIZE")
 
 
 class CudaLauncher(Launcher):
     """A function of a module, launched on one stream with no context made current."""
 
     def __init__(
-        self,
-        program: CudaProgram,
-        site: Site,
-        stream: OpenStream,
-        device: int,
-        facts: DeviceFacts,
+        self, program: CudaProgram, site: Site, stream: OpenStream, facts: DeviceFacts
     ) -> None:
-        super().__init__(site, program.kernels[site.kernel].signature, stream.lifetime)
-        self.program = program  # keeps the module loaded
+        super().__init__(site, program.kernels[site.name].signature, stream.lane.lifetime)
         self.stream = stream
+        self.function = LoadedFunction(program, site.name, stream.lane.context, facts)
+        self.groups = self.function.groups
+        self.multiprocessors = facts.max_compute_units or 1
         self._warned = False
-        limits = facts.cuda_attributes or {}
-        self._most_along = facts.max_work_item_sizes or ()
-        self._most_blocks = tuple(limits[f"max_grid_dim_{axis}"] for axis in "xyz")
-        self.arguments = Arguments(stream, device)
-        with current(stream.lane.context):
-            self._function = program.function(site.kernel)
-            self.max_group_size = self._attribute("MAX_THREADS_PER_BLOCK")
-            most_shared = limits["max_shared_memory_per_block_optin"] or facts.local_mem_size or 0
-            self._most_shared = most_shared - self._attribute("SHARED_SIZE_BYTES")
-            if self.signature is None:
-                sizes = self._sizes()
-            else:
-                sizes = [8 if p.kind == "pointer" else p.size or 0 for p in self.signature]
-        parameters = self.signature or [None] * len(sizes)
-        self.converters = list(map(self.arguments.converter, parameters, sizes))
-        self._sizes_of = sizes
-        self.enqueue = launcher(stream.lane)
-        self.handle = ctypes.c_void_p.from_param(int(self._function))
-
-        # For the shortcut.
-        self.configurations: dict[Any, object] = {}
-        self.spares = [self.new_spare()]
-        self.device = device
-        self.cupy: type | None = None
-        self.cupy_stream: Any = None
-        self.cupy_in_step: object = None
+        if self.signature is None:
+            self.sizes = self.function.parameter_sizes()
+        else:
+            self.sizes = [8 if p.kind == "pointer" else p.size or 0 for p in self.signature]
 
     def native(self) -> Any:
-        return self._function
+        return self.function.raw
 
     def attributes(self) -> dict[str, int]:
-        function = self._function
-        with current(self.stream.lane.context):
-            results = {a.name: cu.cuFuncGetAttribute(a, function) for a in cu.CUfunction_attribute}
-        return {
-            name.removeprefix(_ATTRIBUTE).lower(): r[1] for name, r in results.items() if not r[0]
-        }
+        return self.function.attributes()
 
     def set_shared(self, count: int) -> None:
         try:
-            self.shared = self._shared_bytes(count)
+            self.shared = self.function.shared_bytes(count)
         except Refusal as refusal:
             raise self.bad_launch(refusal) from None
-        self.configurations = {}
 
-    def new_spare(self) -> tuple[memoryview, object, Block]:
-        """Return room for one launch's arguments, the driver's view of it, and its owner."""
-        block = Block(self._sizes_of)
-        return memoryview(block.data).cast("B"), block.pointers, block
+    def new_call(self) -> CudaCall:
+        return CudaCall(self)
 
-    def _attribute(self, name: str) -> int:
-        attribute = getattr(cu.CUfunction_attribute, _ATTRIBUTE + name)
-        return int(check(cu.cuFuncGetAttribute(attribute, self._function), "describe a kernel"))
-
-    def _sizes(self) -> list[int]:
-        sizes: list[int] = []
-        while not (found := cu.cuFuncGetParamInfo(self._function, len(sizes)))[0]:
-            sizes.append(found[2])
-        return sizes
-
-    def step(
-        self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
-    ) -> CudaStep:
-        grid, shared = options.pop("grid", None), options.pop("shared", None)
-        if options:
-            raise self.unknown_options(options, "CUDA", "grid= and shared=")
-        values = self.convert(args)
-        try:
-            blocks, block = self._geometry(size, group, grid)
-            count = self.shared if shared is None else self._shared_bytes(shared)
-        except Refusal as refusal:
-            raise self.bad_launch(refusal) from None
-        shape = (*(*blocks, 1, 1)[:3], *(*block, 1, 1)[:3], count)
-        packed = configuration(shape, self.stream.lane.stream)
-        if grid is None and shared is None and 0 not in blocks:
-            remember(self.configurations, size, group, packed)
-        views = [value for value in values if isinstance(value, View)]
-        self._notice_cupy(views)
-        data = b"".join(pack_address(v.ptr) if isinstance(v, View) else v for v in values)
-        return CudaStep(self, Block(self._sizes_of, data), shape, packed, views, args)
-
-    def _notice_cupy(self, views: Sequence[View]) -> None:
-        """Let the shortcut take CuPy's arrays, once one has passed the full checks here."""
-        cupy = sys.modules.get("cupy")
-        seen = cupy and any(type(view.owner) is cupy.ndarray for view in views)
-        if cupy and seen and hasattr(cupy.ndarray, "_c_contiguous"):
-            self.cupy_stream, self.cupy = cupy.cuda.get_current_stream, cupy.ndarray
-            if (stream := self.cupy_stream(self.device)).ptr in self.arguments.in_step:
-                self.cupy_in_step = stream
-
-    def _geometry(self, size: object, group: object, grid: object) -> tuple[Sizes, Sizes]:
-        if grid is not None and (size is not None or group is None):
-            raise Refusal("grid= counts blocks, so it needs group= and replaces size=")
-        counts = extent("size", size) if grid is None else extent("grid", grid)
-        if group is not None:
-            dimensions = len(counts if grid is None else extent("group", group, least=1))
-            block = checked_group(group, dimensions, self.max_group_size, self._most_along)
-        elif 0 in counts:
-            block = (1,) * len(counts)
-        else:
-            block = dividing_block(counts, self.max_group_size, self._most_along, self._most_blocks)
-            self._warn_if_wasteful(counts, block)
-        blocks = groups_covering(counts, block) if grid is None else counts
-        if any(count > most for count, most in zip(blocks, self._most_blocks, strict=False)):
-            raise Refusal(f"{blocks} blocks pass the device's limit of {self._most_blocks}")
-        return blocks, block
-
-    def _warn_if_wasteful(self, size: Sizes, block: Sizes) -> None:
-        small = math.prod(block) < min(_SMALL_BLOCK, self.max_group_size)
-        if small and math.prod(size) >= _LARGE_LAUNCH and not self._warned:
+    def exact_block(self, size: Sizes, cluster: Sizes | None) -> Sizes:
+        """Choose a block with which whole clusters run exactly `size` threads."""
+        if 0 in size:
+            return (1,) * len(size)
+        groups, share = (
+            self.groups,
+            tuple(map(operator.floordiv, size, cluster)) if cluster else size,
+        )
+        block = dividing_block(
+            share if 0 not in share else size,
+            groups.most,
+            groups.most_along,
+            self.function.most_blocks,
+        )
+        if (
+            not self._warned
+            and math.prod(block) < min(_SMALL_BLOCK, groups.most)
+            and math.prod(size) >= _LARGE_LAUNCH
+        ):
             self._warned = True
-            level = 2
-            while (
-                inspect.stack(0)[level - 1].frame.f_globals.get("__name__", "").startswith("clenv.")
-            ):
-                level += 1
             warnings.warn(
                 f"kernel {self.name!r}: size={size} divides only into blocks of {block}, which "
-                "leaves most of the GPU idle. Pass group=, and check bounds in the kernel.",
+                'leaves most of the GPU idle. Pass group="auto", and check bounds in the kernel.',
                 RuntimeWarning,
-                stacklevel=level,
+                stacklevel=_users_level(),
             )
-
-    def _shared_bytes(self, shared: object) -> int:
-        count = whole_numbers(shared)
-        if count is None or len(count) != 1 or not 0 <= count[0] <= self._most_shared:
-            raise Refusal(f"shared= takes 0 to {self._most_shared} bytes, not {shared!r}")
-        # Past 48 KiB a function must opt in. Other kernel objects share it, so it only grows.
-        name = "MAX_DYNAMIC_SHARED_SIZE_BYTES"
-        with _growing_shared, current(self.stream.lane.context):
-            if count[0] > self._attribute(name):
-                attribute = getattr(cu.CUfunction_attribute, _ATTRIBUTE + name)
-                check(
-                    cu.cuFuncSetAttribute(self._function, attribute, count[0]),
-                    "grant shared memory",
-                )
-        return count[0]
-
-    def failure(self, status: int, shape: Sizes) -> ClenvError:
-        name = cu.CUresult(status).name
-        if name in ("CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
-            return self.bad_launch(
-                f"the driver refused grid={shape[:3]}, group={shape[3:6]}, shared={shape[6]} "
-                f"({name}). Check them against the kernel's launch attributes"
-            )
-        return failure(status, f"launch kernel {self.name!r}")
+        return block
 
 
-@dataclass(frozen=True, slots=True)
-class CudaStep:
-    """A checked launch. `shape` is its grid, its block and its shared bytes."""
+def _users_level() -> int:
+    modules = [frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0)]
+    return next((at for at, name in enumerate(modules) if not name.startswith("clenv.")), 1)
+
+
+class CudaCall(Work, Call):
+    """A launch, with its arguments and its shape where the driver reads them."""
 
     launcher: CudaLauncher
-    block: Block
-    shape: Sizes
-    configuration: object
-    views: list[View]
-    kept_alive: object
 
-    @property
-    def site(self) -> Site:
-        return self.launcher.site
+    def __init__(self, launcher: CudaLauncher) -> None:
+        Call.__init__(self, launcher, len(launcher.sizes))
+        Work.__init__(self, launcher.site, launcher.stream)
+        self.block = Block(launcher.sizes)
+        self.configuration = Configuration(self.stream.lane.stream)
+        self._launch = self._launching(self.configuration)
+        self._function, self._set_shape = launcher.function, self.configuration.set_shape
+        self._libraries = self.memories.libraries
+        # The last group, if it was a plain number, which cannot have changed, and its block.
+        self._threads: object = self.block
+        self._block: Sizes = ()
+        self._unusual = bool(self._function.cluster)
 
-    def run(self) -> None:
-        with self.launcher.arguments.in_order_with(self.views):
-            self.enqueue(self.configuration)
+    def _launching(self, configuration: Configuration) -> Callable[[], int]:
+        function = as_pointer(int(self.launcher.function.raw))
+        launch = self.stream.lane.function("cuLaunchKernelEx")
+        return partial(launch, configuration.pointer, function, self.block.pointers, NULL)
 
-    def enqueue(self, packed: object) -> None:
-        """Launch on the stream in a configuration, with no regard for others."""
-        owner = self.launcher
-        if 0 not in self.shape[:3] and (
-            status := owner.enqueue(packed, owner.handle, self.block.pointers, NULL)
-        ):
-            raise owner.failure(status, self.shape)
+    def enqueue_on(self, stream: int) -> None:
+        """Launch on another stream, with no regard for other work."""
+        configuration = self.configuration.on(stream)
+        if self.enqueue is self._launch and (status := self._launching(configuration)()):
+            raise self.failure(status)
 
-    def bound(self) -> Callable[[], None]:
-        owner = self.launcher
-        lifetime, enqueue, handle = owner.lifetime, owner.enqueue, owner.handle
-        packed, pointers, null = self.configuration, self.block.pointers, NULL
-        foreign = [view for view in self.views if view.stream]
-        if 0 in self.shape[:3] or any(type(view.owner) is not owner.cupy for view in foreign):
-            return lambda: lifetime.submit(self)
-        cupy_stream, in_step, device = owner.cupy_stream, owner.cupy_in_step, owner.device
-        calls, get_ident = lifetime.calls, threading.get_ident
+    def reader(self, index: int, slot: Slot | None, kind: type) -> Reader:
+        size = self.launcher.sizes[index]
+        number = handle_of(kind)
+        if slot is not None and slot.kind != "pointer":
+            if number:
+                read = self.value_reader(index, slot, int)
+                return lambda value: read(number(value))
+            return self.value_reader(index, slot, kind)
+        if slot is None and is_by_value(kind):
+            put = self.setter(index, f"{size}s")
+            return lambda value: put(pack_untyped(value, size))
+        if size != 8:
+            raise Refusal(f"needs a value of {size} bytes, not a pointer")
+        put = self.setter(index, "Q")
+        if slot is None and number:
+            return lambda value: put(number(value))
+        return Pointer(put, slot, self.stream, self.memories).reader(kind)
 
-        def launch() -> None:
-            thread = get_ident()
-            try:
-                calls.append(thread)
-                if lifetime.detour or (foreign and cupy_stream(device) is not in_step):
-                    lifetime.submit(self)
-                elif status := enqueue(packed, handle, pointers, null):
-                    raise owner.failure(status, self.shape)
-            finally:
-                calls.remove(thread)
+    def setter(self, index: int, form: str) -> Callable[..., object]:
+        pack_into = struct.Struct(f"={form}").pack_into
+        return partial(pack_into, memoryview(self.block.data), self.block.offsets[index])
 
-        return launch
+    def place(
+        self,
+        size: Any,
+        group: Any,
+        grid: Any = None,
+        shared: Any = None,
+        exact: bool = False,
+        cooperative: bool = False,
+        cluster: Any = None,
+        **unknown: Any,
+    ) -> None:
+        if unknown:
+            raise unknown_options(unknown, "CUDA", "grid=, shared=, cooperative= and cluster=")
+        if grid is not None and (size is not None or group is None):
+            raise Refusal("grid= counts blocks, so it needs group= and replaces size=")
+        function, counts = (
+            self._function,
+            extent("size", size) if grid is None else extent("grid", grid),
+        )
+        clusters = None
+        if self._unusual or cooperative or cluster is not None:
+            clusters = self._set_attributes(cooperative, cluster, sized=grid is None)
+        exact = exact or group is None
+        if group is self._threads and len(counts) == 1:
+            block = self._block
+        else:
+            if (
+                exact
+                and grid is None
+                and not function.groups.required
+                and (group is None or is_auto(group))
+            ):
+                block = self.launcher.exact_block(counts, clusters)
+            else:
+                block = function.groups.choose(group, counts if grid is None else None)
+            block += _ONES[len(block)]
+            self._threads, self._block = group if type(group) is int else self.block, block
+        (x, y, z), (wide, high, deep) = counts + _ONES[len(counts)], block
+        if grid is None:
+            if clusters:
+                x, y, z = self._in_clusters(counts, block, clusters, exact)
+            elif exact and (x % wide or y % high or z % deep):
+                raise not_exact(counts, block[: len(counts)])
+            else:
+                x, y, z = -(-x // wide), -(-y // high), -(-z // deep)
+        most_x, most_y, most_z = function.most_blocks
+        if x > most_x or y > most_y or z > most_z:
+            raise Refusal(f"{(x, y, z)} blocks pass the device's limit of {function.most_blocks}")
+        if shared is None:
+            shared = self.launcher.shared
+        elif type(shared) is not int or not 0 <= shared <= function.granted_shared:
+            shared = function.shared_bytes(shared)
+        self._set_shape(x, y, z, wide, high, deep, shared)
+        self.enqueue = self._launch if x and y and z else int  # drivers refuse an empty grid
+
+    def _set_attributes(self, cooperative: bool, cluster: Any, sized: bool) -> Sizes | None:
+        """Set `cooperative=` and `cluster=`, and return the blocks in a cluster, if it has any."""
+        function, given = self._function, None
+        if cluster is not None:
+            given = (*extent("cluster", cluster, 1), 1, 1)[:3]
+            if not function.has_clusters:
+                raise Refusal("cluster= needs a GPU of compute capability 9.0 or more")
+            if function.cluster not in (None, given):
+                raise Refusal(
+                    f"its source requires clusters of {function.cluster}. Remove cluster="
+                )
+            if max(given) > min(function.most_blocks):
+                raise Refusal(f"cluster={cluster!r} is too large. Most GPUs take up to 8 blocks")
+        if sized and function.counts_clusters and not function.groups.required:
+            raise Refusal(
+                "its __block_size__ cannot be read from this binary. Launch it with grid="
+            )
+        self.configuration.set_attributes(bool(cooperative), None if function.cluster else given)
+        self._unusual = bool(function.cluster or cooperative or given)
+        return function.cluster or given
+
+    def _in_clusters(self, size: Sizes, block: Sizes, cluster: Sizes, exact: bool) -> Sizes:
+        """Return the grid that covers `size` with whole clusters."""
+        threads, step = size + _ONES[len(size)], tuple(map(operator.mul, block, cluster))
+        if math.prod(cluster[len(size) :]) > 1:
+            raise Refusal(f"size={size} needs as many dimensions as its cluster of {cluster}")
+        if exact and any(map(operator.mod, threads, step)):
+            raise Refusal(
+                f"size={size} is no multiple of its clusters of {step[: len(size)]} threads. "
+                "Change the size, or round it up with group= and no exact="
+            )
+        counts = tuple(-(-count // one) for count, one in zip(threads, step, strict=True))
+        return (
+            counts if self._function.counts_clusters else tuple(map(operator.mul, counts, cluster))
+        )
+
+    def clear(self) -> None:
+        self.arguments = ()
+        self._written.clear()
+        self._read.clear()
+        self._libraries.clear()
+        self._strangers.clear()
+
+    def failure(self, status: int) -> ClenvError:
+        name, shape, launcher = cu.CUresult(status).name, self.configuration.shape, self.launcher
+        if name == "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE":
+            most = (
+                self._function.resident_blocks(math.prod(shape[3:6]), shape[6])
+                * launcher.multiprocessors
+            )
+            return launcher.bad_launch(
+                f"cooperative=True needs all {math.prod(shape[:3])} blocks to run at once, and "
+                f"this GPU holds {most}. Launch fewer, and loop in the kernel"
+            )
+        if name.removeprefix("CUDA_ERROR_") in _BAD_SHAPES:
+            cluster = f", cluster={self.configuration.cluster}" * bool(self.configuration.cluster)
+            return launcher.bad_launch(
+                f"the driver refused grid={shape[:3]}, group={shape[3:6]}, shared={shape[6]}"
+                f"{cluster} ({name}). Check them against the kernel's launch attributes"
+            )
+        return failure(status, f"launch kernel {self.site.name!r}")

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from clenv.backends.cuda.driver import Owned, check, cu, current
-from clenv.backends.cuda.kernel.launcher import CudaStep
+from clenv.backends.cuda.memory.order import Work
 
 _ACTION = "time a kernel"
 # The driver gives intervals in single precision, so a fresh origin keeps them to a microsecond.
@@ -42,15 +42,19 @@ class CudaTimer:
             self._idle = Owned(check(cu.cuStreamCreate(1), _ACTION), cu.cuStreamDestroy, context)
             self._origin = self._now()
 
-    def __call__(self, step: CudaStep) -> tuple[None, _Timing]:
-        stream = step.launcher.stream.lane.stream
-        with step.launcher.arguments.in_order_with(step.views), current(self._context.raw):
+    def __call__(self, step: Work) -> tuple[None, _Timing]:
+        stream = step.stream.lane.stream
+
+        def timed() -> int:
+            with current(self._context.raw):
+                check(cu.cuEventRecord(start.raw, stream), _ACTION)
+                return step.enqueue() or int(cu.cuEventRecord(end.raw, stream)[0])
+
+        with current(self._context.raw):
             if time.perf_counter() - self._origin[1] > _ORIGIN_LIFE:
                 self._origin = self._now()
             start, end = self._event(), self._event()
-            check(cu.cuEventRecord(start.raw, stream), _ACTION)
-            step.enqueue(step.configuration)
-            check(cu.cuEventRecord(end.raw, stream), _ACTION)
+        step.run_by(timed)
         return None, _Timing(self._context, self._origin, start, end)
 
     def _event(self) -> Owned:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+import operator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from clenv.backends.cuda.driver import LEGACY_STREAM, Lane, Owned, check, cu, current, order
+from clenv.backends.cuda.driver import LEGACY_STREAM
+from clenv.backends.cuda.lanes import Lane
 from clenv.backends.cuda.memory import dlpack
-from clenv.backends.cuda.natives.stream import OpenStream
+from clenv.backends.cuda.memory.allocation import Memory
 from clenv.errors import LaunchError, StateError
 
 
@@ -22,37 +23,25 @@ class CudaArray:
     It has no arithmetic. It keeps its memory and its context alive, even after `Env.close()`.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_context",
-        "_device",
-        "_memory",
-        "_streams",
-        "dtype",
-        "ptr",
-        "shape",
-    )
+    __slots__ = ("__weakref__", "_address", "_memory", "dtype", "shape")
 
     def __init__(
-        self,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        context: Owned,
-        device: int,
-        streams: Sequence[OpenStream],
-        memory: Owned | None = None,
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], memory: Memory, address: int
     ) -> None:
         self.shape = shape
         self.dtype = dtype
-        self._context = context
-        self._device = device
-        self._streams = streams
-        if memory is None and self.nbytes:
-            with current(context.raw):
-                raw = check(cu.cuMemAlloc(self.nbytes), f"allocate {dtype} of shape {shape}")
-            memory = Owned(raw, cu.cuMemFree, context)
         self._memory = memory
-        self.ptr = int(memory.raw) if memory else 0
+        self._address = address
+
+    @property
+    def ptr(self) -> int:
+        """The address, which any stream may use."""
+        memory = self._memory
+        if memory.allocated and not memory.allocated.done:
+            memory.allocated.wait()
+        if not memory.exported:
+            memory.export()
+        return self._address
 
     @property
     def size(self) -> int:
@@ -89,19 +78,49 @@ class CudaArray:
             if not shape or not new.itemsize or row % new.itemsize:
                 raise LaunchError(f"{self!r} cannot be viewed as {new}: its rows do not divide.")
             shape = (*shape[:-1], row // new.itemsize)
-        return CudaArray(shape, new, self._context, self._device, self._streams, self._memory)
+        return CudaArray(shape, new, self._memory, self._address)
+
+    def reshape(self, *shape: Any) -> CudaArray:
+        """Return the same memory in another shape. One size may be -1."""
+        try:
+            wanted = np.empty(self.shape, np.dtype([])).reshape(*shape).shape  # it has no bytes
+        except (TypeError, ValueError) as error:
+            raise LaunchError(f"{self!r} cannot be reshaped: {error}.") from None
+        return CudaArray(wanted, self.dtype, self._memory, self._address)
+
+    def __getitem__(self, index: int | slice) -> CudaArray:
+        """Return a view of one item or of a run of items, along the first axis."""
+        try:
+            rows = range(len(self))[index]
+        except TypeError:
+            rows = None
+        except IndexError:
+            raise IndexError(f"{self!r} has no item {index}") from None
+        if (
+            rows is None
+            or type(index) is bool
+            or (isinstance(rows, range) and len(rows) > 1 and rows.step != 1)
+        ):
+            raise LaunchError(
+                f"{self!r} takes a whole number or a slice with no step, along its first axis, "
+                f"not {index!r}. For more, use cupy.asarray(array) or torch.as_tensor(array)."
+            )
+        start, count = (rows.start, (len(rows),)) if isinstance(rows, range) else (rows, ())
+        offset = 0 if count == (0,) else start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return CudaArray(
+            (*count, *self.shape[1:]), self.dtype, self._memory, self._address + offset
+        )
 
     def _gathered(self) -> Lane | None:
-        """Return a stream that comes after all work on this array. A closed context has none.
-
-        Launches do not note which queue they use, so the first waits for all of them.
-        """
-        first, *others = (stream.lane for stream in self._streams)
-        with suppress(StateError):
-            for other in (first, *others):
-                self._streams[0].lifetime.call(order, other, first)
-            return first
-        return None
+        """Return a stream that comes after all work on this array. A closed context has none."""
+        memory = self._memory
+        memory.export()
+        try:
+            return memory.stream.lane.lifetime.call(memory.gather)
+        except StateError:
+            for turn in memory.turns():  # another environment may still be working on it
+                turn.wait()
+            return None
 
     def _interface(self) -> dict[str, Any]:
         return {
@@ -109,7 +128,7 @@ class CudaArray:
             "shape": self.shape,
             "typestr": self.dtype.str,
             "descr": self.dtype.descr,
-            "data": (self.ptr, False),
+            "data": (self._address if self.size else 0, False),
             "strides": None,
         }
 
@@ -119,7 +138,7 @@ class CudaArray:
         return {**self._interface(), "stream": lane and lane.stream}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA, self._device
+        return dlpack.CUDA, self._memory.stream.neighbours.device
 
     def __dlpack__(
         self,
@@ -131,27 +150,11 @@ class CudaArray:
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("clenv shares arrays and does not copy them. Use info.to_host()")
-        if stream != -1 and (lane := self._gathered()):
-            order(lane, Lane(self._streams[0].neighbours, stream or LEGACY_STREAM))
-        return dlpack.export(self, self._interface(), self._device)
+        neighbours, lane = self._memory.stream.neighbours, self._gathered()
+        if lane and stream != -1:
+            lane.then(neighbours.lane(stream or LEGACY_STREAM))
+        return dlpack.export(self, self._interface(), neighbours.device)
 
 
-def home_of(array: CudaArray) -> OpenStream:
-    """Return the stream that an array was made on."""
-    return array._streams[0]  # noqa: SLF001
-
-
-class Pinned:
-    """Page-locked host memory, which numpy arrays keep alive as their base."""
-
-    def __init__(self, size: int, context: Owned) -> None:
-        with current(context.raw):
-            result = cu.cuMemHostAlloc(size, cu.CU_MEMHOSTALLOC_PORTABLE)
-            address = check(result, f"allocate {size} bytes of pinned memory")
-        self._memory = Owned(address, cu.cuMemFreeHost, context)
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": (size,),
-            "typestr": "|u1",
-            "data": (int(address), False),
-        }
+# Returns an array's memory and its address, without counting that as an export.
+parts_of: Callable[[CudaArray], tuple[Memory, int]] = operator.attrgetter("_memory", "_address")

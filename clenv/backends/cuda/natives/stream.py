@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from clenv.backends.cuda.driver import Lane, Native, Owned, check, cu, current
+from clenv.backends.cuda.driver import Native, borrowed, check, cu, current
 from clenv.launch.lifetime import Lifetime
 
 
 class CudaStream(Native):
     """A CUDA stream, which other libraries take through `__cuda_stream__`."""
 
-    def __init__(self, owned: Owned, lifetime: Lifetime, context: int) -> None:
-        super().__init__(owned, lifetime)
+    def __init__(self, raw: Any, lifetime: Lifetime, context: int) -> None:
+        # Users keep this object, so it must not be what keeps the context alive.
+        super().__init__(borrowed(raw), lifetime)
         self._context = context
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -38,13 +39,3 @@ class CudaStream(Native):
                 return check(function(self._owned.raw), action)
 
         return self._lifetime.call(ask)
-
-
-class OpenStream(NamedTuple):
-    """A stream as the backend uses it."""
-
-    native: CudaStream
-    lane: Lane
-    lifetime: Lifetime
-    neighbours: int
-    """The context in which other libraries work: for a green context, the primary one."""

@@ -1,78 +1,121 @@
-"""Python values to what `pyopencl.Kernel.set_arg` takes."""
+"""The readers of OpenCL's memory, images and other objects as a kernel's arguments."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from clenv.launch.arguments import (
-    check_elements,
-    describe,
-    not_a_device_array,
-    not_contiguous,
-    pack_untyped,
-    value_packer,
-)
-from clenv.launch.launcher import Converter, Refusal
-from clenv.launch.signature import Parameter
+from clenv.backends.opencl.memory.order import SVM_POINTER, Memories, check_context
+from clenv.launch.elements import Elements, not_a_device_array, not_contiguous
+from clenv.launch.launcher import Reader
+from clenv.launch.signature import Slot
+from clenv.launch.values import Refusal, describe
 
 _REQUIRED: dict[str, type] = {"local": cl.LocalMemory, "image": cl.Image, "sampler": cl.Sampler}
-_SVM = getattr(cl, "SVMPointer", ())  # builds against OpenCL 1.2 have none
-_NATIVE = (cl.MemoryObjectHolder, cl.LocalMemory, cl.Sampler, cl.CommandQueue, _SVM)
+_MOST_PARTS = 1024
 
 
-def converter(parameter: Parameter | None, context: cl.Context) -> Converter:
-    """Return the function that checks and converts one parameter's arguments."""
-    if parameter is None or parameter.kind == "opaque":
-        return lambda value: _untyped(value, context)
-    if parameter.kind == "value":
-        return value_packer(parameter)
-    if parameter.kind == "pointer":
-        return lambda value: _pointer(value, parameter, context)
-    required = _REQUIRED[parameter.kind]
+def object_reader(put: Reader, slot: Slot | None, kind: type, memories: Memories) -> Reader | None:
+    """Return the reader of a type for a parameter that is no number. `put` sets the argument.
 
-    def native(value: object) -> object:
-        if not isinstance(value, required):
-            raise Refusal(f"needs a pyopencl.{required.__name__}, not {describe(value)}")
-        if isinstance(value, cl.Image):
-            check_context(value, context)
-        return value
-
-    return native
-
-
-def check_context(memory: Any, context: cl.Context) -> None:
-    """Refuse an array or a buffer that belongs elsewhere."""
-    if memory.context != context:
-        raise Refusal("belongs to another context. Copy it across with to_host() and to_device()")
-
-
-def _pointer(value: Any, parameter: Parameter, context: cl.Context) -> Any:
-    if isinstance(value, Array):
-        check_elements(parameter, value.dtype, value.shape)
-        return _memory(value, context)
-    if isinstance(value, cl.MemoryObjectHolder) and not isinstance(value, cl.Image):
-        check_context(value, context)
-    elif not (value is None or isinstance(value, _SVM)):
-        raise not_a_device_array(value)
-    return value
-
-
-def _memory(array: Array, context: cl.Context) -> Any:
-    check_context(array, context)
-    if not array.flags.c_contiguous:
-        raise not_contiguous()
-    if array.offset and array.size:
-        raise Refusal(
-            f"is a view with an offset of {array.offset} bytes, which OpenCL cannot pass. "
-            "Pass a copy, or the whole array and the offset"
+    None means that the parameter's type is unknown, and that this is none of pyopencl's.
+    """
+    known = slot is not None and slot.kind != "opaque"
+    writes = slot is None or not slot.const
+    if (
+        slot is not None
+        and (required := _REQUIRED.get(slot.kind))
+        and not issubclass(kind, required)
+    ):
+        return _refusing(
+            lambda value: Refusal(f"needs a pyopencl.{required.__name__}, not {describe(value)}")
         )
-    return array.base_data
+    if issubclass(kind, Array):
+        return _array_reader(put, Elements(slot if known else None), writes, memories)
+    if issubclass(kind, cl.Image | cl.LocalMemory | cl.Sampler | cl.CommandQueue):
+        if slot is not None and slot.kind == "pointer":
+            return _refusing(not_a_device_array)
+        return (
+            partial(_read_image, put, memories.lane.context) if issubclass(kind, cl.Image) else put
+        )
+    if issubclass(kind, (cl.MemoryObjectHolder, SVM_POINTER)):
+        return _raw_reader(put, writes, memories)
+    if kind is type(None):
+        return put
+    return _refusing(not_a_device_array) if known else None
 
 
-def _untyped(value: Any, context: cl.Context) -> Any:
-    if isinstance(value, Array):
-        return _memory(value, context)
-    return value if value is None or isinstance(value, _NATIVE) else pack_untyped(value)
+def _refusing(reason: Callable[[Any], Refusal]) -> Reader:
+    def read(value: object) -> None:
+        raise reason(value)
+
+    return read
+
+
+def _read_image(put: Reader, context: cl.Context, image: cl.Image) -> None:
+    check_context(image, context)
+    put(image)
+
+
+def _raw_reader(put: Reader, writes: bool, memories: Memories) -> Reader:
+    context, note = memories.lane.context, memories.uses.append
+
+    def read(memory: Any) -> None:
+        usage = getattr(memory, "clenv_usage", None)
+        if usage is not None and usage.context is context and type(memory) is cl.Buffer:
+            note((usage.events, usage.last, usage, writes))
+        else:
+            memories.add(memory, None, writes)
+        put(memory)
+
+    return read
+
+
+def _array_reader(put: Reader, elements: Elements, writes: bool, memories: Memories) -> Reader:
+    lane, note, fitting = memories.lane, memories.uses.append, elements.fitting
+    # An array on this very queue is in its context too. Out of order, there is more to note.
+    queue = lane.queue if lane.in_order else lane
+
+    def read(array: Any) -> None:
+        if array.dtype not in fitting:
+            elements.check(array.dtype, array.shape)
+        if not array.flags.c_contiguous:
+            raise not_contiguous(array.flags.f_contiguous)
+        memory = array.base_data
+        usage = getattr(memory, "clenv_usage", None)
+        if usage is not None and array.queue is queue:
+            note((array.events, usage.last, usage, writes))
+        elif memory is None:
+            check_context(array, lane.context)
+        else:
+            usage = memories.add(memory, array, writes)
+        put(_part(array, usage, memories) if array.offset and array.size else memory)
+
+    return read
+
+
+def _part(array: Any, usage: Any, memories: Memories) -> Any:
+    """Return the memory of a view that starts inside its buffer."""
+    memory, span = array.base_data, (array.offset, array.nbytes)
+    if isinstance(memory, SVM_POINTER):
+        return cl.SVM(np.asarray(memory.buf)[array.offset :])
+    # They are kept, since NVIDIA's driver waits for the device when one is released.
+    if (part := usage.parts.get(span)) is None:
+        alignment = memories.lane.device.mem_base_addr_align // 8
+        start = array.offset + memory.offset
+        if start % alignment:
+            raise Refusal(
+                f"is a view with an offset of {start} bytes, and this device needs an alignment "
+                f"of {alignment} bytes. Slice at a multiple of that, or pass a copy"
+            )
+        whole: Any = cl.Buffer.from_int_ptr((memory.associated_memobject or memory).int_ptr)
+        if len(usage.parts) >= _MOST_PARTS:
+            usage.parts.clear()
+        part = usage.parts[span] = whole.get_sub_region(start, array.nbytes)
+    memories.parts.append(part)
+    return part

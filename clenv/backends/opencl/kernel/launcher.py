@@ -2,220 +2,185 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+import struct
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import pyopencl as cl
-from pyopencl.array import Array
 
 from clenv.backends.opencl.compile.variants import new_kernel
-from clenv.backends.opencl.kernel.arguments import converter
+from clenv.backends.opencl.kernel.arguments import object_reader
+from clenv.backends.opencl.memory.lane import Lane
+from clenv.backends.opencl.memory.order import Work
 from clenv.errors import ClenvError, DriverError
-from clenv.launch.geometry import Sizes, checked_group, extent, groups_covering
-from clenv.launch.launcher import Launcher, Refusal
+from clenv.launch.geometry import Groups, extent, is_auto, not_exact
+from clenv.launch.launcher import Call, Launcher, Reader, unknown_options
 from clenv.launch.lifetime import Lifetime
-from clenv.launch.shortcut import remember
-from clenv.launch.signature import Signature
-from clenv.launch.steps import Site
-
-Geometry = tuple[Sizes, Sizes | None, Sizes | None]
+from clenv.launch.marks import points_in
+from clenv.launch.signature import Signature, Slot
+from clenv.launch.steps import Site, Step
+from clenv.launch.values import Refusal, pack_untyped
 
 # pyopencl's set_arg tries each kind of argument in turn, and takes microseconds to reach bytes.
 PRIVATE_SETTERS = hasattr(cl.Kernel, "_set_arg_buf")
 
 
-_UNSET = object()
-
-
 class OpenCLLauncher(Launcher):
-    """Owns `pyopencl.Kernel` objects, whose arguments nobody else sets."""
+    """Makes the `pyopencl.Kernel` of each call, whose arguments nobody else sets."""
 
     def __init__(
         self,
         program: cl.Program,
         signature: Signature | None,
         site: Site,
-        queue: cl.CommandQueue,
-        device: cl.Device,
+        lane: Lane,
         lifetime: Lifetime,
     ) -> None:
         super().__init__(site, signature, lifetime)
-        self.program = program
-        self.queue = queue
-        self._context = queue.context
-        # Setting arguments and queueing are separate calls, so each thread in a launch needs a
-        # pyopencl kernel to itself.
-        self.spares = [self.new_spare()]
-        kernel = self.spares[0][0]
-        query, ask = cl.kernel_work_group_info, kernel.get_work_group_info
-        self.max_group_size = ask(query.WORK_GROUP_SIZE, device)
-        self._required_group = tuple(ask(query.COMPILE_WORK_GROUP_SIZE, device))
-        self._most_along = tuple(device.max_work_item_sizes)
-        self._local_room = device.local_mem_size - ask(query.LOCAL_MEM_SIZE, device)
-        parameters = [None] * kernel.num_args if signature is None else signature
-        self.converters = [converter(parameter, self._context) for parameter in parameters]
-        # For the shortcut: sizes that were checked.
-        self.geometries: dict[Any, tuple[Sizes, Sizes | None]] = {}
-
-    def new_spare(self) -> tuple[cl.Kernel, Any, Any, list[Any]]:
-        """Return a kernel, its setters of memory and of bytes, and the numbers that it now has."""
-        kernel = new_kernel(self.program, self.name)
-        return kernel, kernel.set_arg, _bytes_setter(kernel), [_UNSET] * kernel.num_args
-
-    @contextmanager
-    def borrowed(self) -> Iterator[cl.Kernel]:
-        try:
-            kernel, _, _, current = spare = self.spares.pop()
-        except IndexError:
-            kernel, _, _, current = spare = self.new_spare()
-        current[:] = [_UNSET] * len(current)
-        try:
-            yield kernel
-        finally:
-            self.spares.append(spare)
+        self.lane = lane
+        self._program = program
+        self._unused = [new_kernel(program, self.name)]
+        device, query, ask = (
+            lane.device,
+            cl.kernel_work_group_info,
+            self._unused[0].get_work_group_info,
+        )
+        required = tuple(ask(query.COMPILE_WORK_GROUP_SIZE, device))
+        self.groups = Groups(
+            ask(query.WORK_GROUP_SIZE, device),
+            tuple(device.max_work_item_sizes),
+            required if any(required) else (),
+            device.max_work_group_size if lane.quirks.understates_groups else 0,
+        )
+        self.local_room = device.local_mem_size - ask(query.LOCAL_MEM_SIZE, device)
 
     def native(self) -> cl.Kernel:
         return self._for_users
 
     @cached_property
     def _for_users(self) -> cl.Kernel:
-        return new_kernel(self.program, self.name)
+        return new_kernel(self._program, self.name)
 
-    def step(
-        self, args: Sequence[Any], size: object, group: object, options: dict[str, Any]
-    ) -> OpenCLStep:
-        wait_for, offset = options.pop("wait_for", None), options.pop("offset", None)
-        if options:
-            raise self.unknown_options(options, "OpenCL", "wait_for= and offset=")
-        values = self.convert(args)
-        # PoCL 3 aborts the process when local memory runs out.
-        local = sum(value.size for value in values if isinstance(value, cl.LocalMemory))
-        if local > self._local_room:
+    def new_call(self) -> OpenCLCall:
+        if self.local_room < 0:
             raise self.bad_launch(
-                f"it needs {local - self._local_room} more bytes of local memory than there are"
+                f"it needs {-self.local_room} more bytes of local memory than there are"
             )
         try:
-            geometry = self._geometry(size, group, offset)
-        except Refusal as refusal:
-            raise self.bad_launch(refusal) from None
-        if 0 not in geometry[0]:
-            remember(self.geometries, size, group, geometry[:2])
-        arrays = tuple(arg for arg in args if isinstance(arg, Array))
-        return OpenCLStep(self, values, geometry, arrays, self.events(wait_for))
+            kernel = self._unused.pop()
+        except IndexError:
+            kernel = new_kernel(self._program, self.name)
+        return OpenCLCall(self, kernel)
 
-    def _geometry(self, size: object, group: object, offset: object) -> Geometry:
-        items = extent("size", size)
+
+class OpenCLCall(Work, Call):
+    """A launch. Its operands are a kernel, a size, a group and an offset."""
+
+    launcher: OpenCLLauncher
+    refused_by_driver = cl.Error
+
+    def __init__(self, launcher: OpenCLLauncher, kernel: Any) -> None:
+        Call.__init__(self, launcher, kernel.num_args)
+        Work.__init__(self, launcher.site, launcher.lane)
+        self._kernel = kernel
+        self._set_bytes = kernel._set_arg_buf if PRIVATE_SETTERS else kernel.set_arg  # noqa: SLF001
+        self._local_sizes = [0] * kernel.num_args
+        self._parts = self.memories.parts
+
+    def reader(self, index: int, slot: Slot | None, kind: type) -> Reader:
+        if slot is not None and slot.kind == "value":
+            return self.value_reader(index, slot, kind)
+        put, set_bytes = partial(self._kernel.set_arg, index), self._set_bytes
+        read = object_reader(put, slot, kind, self.memories)
+        if read and read is put and issubclass(kind, cl.LocalMemory):
+            return partial(_read_local, put, self._local_sizes, index, self.launcher.local_room)
+        return read or (lambda value: set_bytes(index, pack_untyped(value)))
+
+    def setter(self, index: int, form: str) -> Callable[..., object]:
+        set_bytes, pack = self._set_bytes, struct.Struct(f"={form}").pack
+        if form.endswith("s"):
+            return partial(set_bytes, index)
+        if len(form) == 1:
+            return lambda number: set_bytes(index, pack(number))
+        return lambda *numbers: set_bytes(index, pack(*numbers))
+
+    def place(
+        self,
+        size: Any,
+        group: Any,
+        wait_for: Any = None,
+        offset: Any = None,
+        exact: bool = False,
+        **unknown: Any,
+    ) -> None:
+        if unknown:
+            raise unknown_options(unknown, "OpenCL", "wait_for= and offset=")
+        items, groups = extent("size", size), self.launcher.groups
         start = None if offset is None else extent("offset", offset)
         if start is not None and len(start) != len(items):
             raise Refusal(f"offset={offset!r} needs {len(items)} dimension(s), as many as size=")
-        required = self._required_group
-        if group is None and not any(required):
-            return items, None, start
-        asked = required[: len(items)] if group is None else group
-        local = checked_group(asked, len(items), self.max_group_size, self._most_along)
-        rounded = tuple(map(operator.mul, groups_covering(items, local), local))
-        if any(required) and (
-            (*local, 1, 1)[:3] != required or (group is None and rounded != items)
-        ):
-            raise Refusal(
-                f"its source requires groups of {required}. Give a size that is their multiple, "
-                "or pass that group= to round up"
-            )
-        return rounded, local, start
+        local = None
+        if groups.required or not (group is None or (exact and is_auto(group))):
+            local = groups.choose(group, items)
+            if any(map(operator.mod, items, local)):
+                if exact:
+                    raise not_exact(items, local)
+                items = tuple([n + -n % step for n, step in zip(items, local, strict=True)])
+        self.operands = self._kernel, items, local, start
+        self.enqueue = _nothing if 0 in items else cl.enqueue_nd_range_kernel
+        self.wait_for = () if wait_for is None else self._events(wait_for)
 
-    def events(self, wait_for: Any) -> list[cl.Event]:
-        if wait_for is None:
-            return []
-        events = list(wait_for) if hasattr(wait_for, "__iter__") else [wait_for]
-        events = [event for event in events if event is not None]  # what a recorded launch returns
-        if not all(isinstance(event, cl.Event) for event in events):
-            raise self.bad_launch(f"wait_for= takes pyopencl events, not {wait_for!r}")
-        return events
+    def _events(self, given: Any) -> list[cl.Event]:
+        events = [given] if type(given) is cl.Event else given
+        if type(events) is not list or not _EVENT.issuperset(map(type, events)):
+            events = list(points_in(given))
+            if not all(isinstance(event, cl.Event) for event in events):
+                raise Refusal(f"wait_for= takes pyopencl events or marks, not {given!r}")
+        if not self.launcher.lane.quirks.starts_unflushed:
+            self.launcher.lane.start(events)
+        return events[:]
 
-    def set_arguments(self, kernel: cl.Kernel, values: Sequence[Any]) -> None:
-        set_bytes = _bytes_setter(kernel)
-        for index, value in enumerate(values):
-            try:
-                (set_bytes if type(value) is bytes else kernel.set_arg)(index, value)
-            except cl.Error as error:
-                raise self.bad_argument(index, f"was refused by the driver ({error})") from None
-
-    def failure(self, error: cl.Error, geometry: Sequence[Sizes | None]) -> ClenvError:
-        message = f"the driver refused size={geometry[0]}, group={geometry[1]} ({error})"
-        if isinstance(error, cl.LogicError):
-            return self.bad_launch(message)
-        return DriverError(f"kernel {self.name!r}: {message}. Try smaller arrays or groups.")
-
-
-def _bytes_setter(kernel: Any) -> Any:
-    return kernel._set_arg_buf if PRIVATE_SETTERS else kernel.set_arg  # noqa: SLF001
-
-
-@dataclass(frozen=True, slots=True)
-class OpenCLStep:
-    """A checked launch. It also waits for pyopencl's pending work on its arrays."""
-
-    launcher: OpenCLLauncher
-    values: list[Any]
-    geometry: Geometry
-    arrays: tuple[Array, ...]
-    wait_for: list[cl.Event]
-
-    @property
-    def site(self) -> Site:
-        return self.launcher.site
-
-    def run(self, queue: cl.CommandQueue | None = None, after: Sequence[cl.Event] = ()) -> cl.Event:
-        owner = self.launcher
-        events = [*self.wait_for, *after, *_unfinished(self.arrays)]
-        queue = queue or owner.queue
+    def waiting_for(self, events: Any) -> Step:
+        step = copy.copy(self)
         try:
-            if 0 in self.geometry[0]:
-                return cl.enqueue_marker(queue, wait_for=events)
-            with owner.borrowed() as kernel:
-                owner.set_arguments(kernel, self.values)
-                return cl.enqueue_nd_range_kernel(queue, kernel, *self.geometry, events)
-        except cl.Error as error:
-            raise owner.failure(error, self.geometry) from None
+            step.wait_for = [*self.wait_for, *self._events(events)]
+        except Refusal as refusal:
+            raise self.launcher.bad_launch(refusal) from None
+        return step
 
-    def frozen(self) -> cl.Kernel:
-        """Return a kernel of its own, with the arguments set."""
-        kernel = new_kernel(self.launcher.program, self.launcher.name)
-        self.launcher.set_arguments(kernel, self.values)
-        return kernel
+    def clear(self) -> None:
+        self.arguments = ()
+        self.uses.clear()
+        if self.extras or self._parts:
+            self.extras.clear()
+            self._parts.clear()
 
-    def bound(self) -> Callable[..., cl.Event]:
-        owner, kernel, enqueue = self.launcher, self.frozen(), cl.enqueue_nd_range_kernel
-        lifetime, queue, (size, group, offset) = owner.lifetime, owner.queue, self.geometry
-        unusual = bool(self.wait_for) or 0 in size
-        # pyopencl changes these lists in place. Testing the first few by name is the quickest.
-        pending = [array.events for array in self.arrays]
-        first, second, third = [*pending, [], [], []][:3]
-        rest = pending[3:]
-
-        def launch(wait_for: Sequence[cl.Event] | None = None) -> Any:
-            waits = wait_for is not None or first or second or third or (rest and any(rest))
-            if waits or lifetime.detour or unusual:
-                return lifetime.submit(
-                    replace(self, wait_for=self.wait_for + owner.events(wait_for))
-                )
-            try:
-                return enqueue(queue, kernel, size, group, offset)
-            except cl.Error as error:
-                raise owner.failure(error, self.geometry) from None
-
-        return launch
+    def failure(self, error: cl.Error) -> ClenvError:
+        _, size, group, _ = self.operands
+        message = f"the driver refused size={size}, group={group} ({error})"
+        too_large = group is not None and math.prod(group) > self.launcher.groups.most
+        if isinstance(error, cl.LogicError) or too_large:
+            return self.launcher.bad_launch(message + ". Try a smaller group" * too_large)
+        return DriverError(f"kernel {self.site.name!r}: {message}. Try smaller arrays or groups.")
 
 
-def _unfinished(arrays: Sequence[Array]) -> list[cl.Event]:
-    """Return pyopencl's pending events, and drop those that are over but would slow each launch."""
-    for array in arrays:
-        for event in list(array.events):
-            if event.command_execution_status == cl.command_execution_status.COMPLETE:
-                with suppress(ValueError):  # another thread was first
-                    array.events.remove(event)
-    return [event for array in arrays for event in array.events]
+_EVENT = frozenset({cl.Event})
+
+
+def _read_local(
+    put: Reader, sizes: list[int], index: int, room: int, memory: cl.LocalMemory
+) -> None:
+    # PoCL 3 aborts the process when local memory runs out.
+    sizes[index] = memory.size
+    if (lacking := sum(sizes[: index + 1]) - room) > 0:
+        raise Refusal(f"needs {lacking} more bytes of local memory than there are")
+    put(memory)
+
+
+def _nothing(queue: cl.CommandQueue, *operands: Any) -> cl.Event:
+    """Stand for a launch of no work-items, which drivers refuse."""
+    return cl.enqueue_marker(queue, wait_for=operands[-1])

@@ -10,7 +10,7 @@ from typing import Any
 import pyopencl as cl
 
 from clenv.backends.opencl.driver import driver
-from clenv.backends.opencl.kernel.launcher import OpenCLStep
+from clenv.backends.opencl.memory.order import Work
 from clenv.launch.steps import Timing
 
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
@@ -61,8 +61,8 @@ class OpenCLTimer:
             origins = {device: _origin(queues[0].context, device) for device in set(devices)}
             self._origins = [origins[device] for device in devices]
 
-    def __call__(self, step: OpenCLStep) -> tuple[cl.Event, Timing]:
-        if 0 in step.geometry[0]:
+    def __call__(self, step: Work) -> tuple[cl.Event, Timing]:
+        if step.operands and 0 in step.operands[1]:
             return step.run(), _Instant(time.perf_counter())
         index = step.site.queue
         queue, timed = self._queues[index], self._timed[index]
@@ -72,7 +72,7 @@ class OpenCLTimer:
             with driver("time a kernel"):
                 earlier = cl.enqueue_marker(queue)
                 queue.flush()
-                event = step.run(timed, [earlier])
+                event = step.run_on(timed, [earlier])
                 timed.flush()
                 cl.enqueue_barrier(queue, wait_for=[event])
         return event, _Timing(event, self._origins[index])

@@ -1,0 +1,175 @@
+"""The host's cost of every form of launch, beside the peer's for the same work."""
+
+import importlib.util
+import itertools
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from common import per_call, platforms, report
+
+import clenv
+
+N, ROUNDS = 256, 101
+OPENCL = """
+kernel void axpy(global float *y, global const float *x, float a, int n) {}
+kernel void tiled(global float *y, global const float *x, local float *tile, int n) {}
+kernel void vector(global float *y, global const float *x, float4 a, int n) {}
+"""
+CUDA = """
+struct Line { float a; int b; };
+extern "C" __global__ void axpy(float *y, const float *x, float a, int n) {}
+extern "C" __global__ void vector(float *y, const float *x, float4 a, int n) {}
+extern "C" __global__ void record(float *y, const float *x, Line a, int n) {}
+"""
+Rows = dict[str, tuple[str, str, float | None]]
+
+
+def compare(rows: Rows, peer: str, names: dict[str, Any], wait: Callable[[], None]) -> None:
+    for work, (ours, theirs, most) in rows.items():
+        times = per_call({"ours": ours, peer: theirs}, names, wait, ROUNDS)
+        report(work, times, "ours", peer, "us", most)
+
+
+def opencl(info: clenv.EnvInfo) -> None:
+    import pyopencl as cl
+    from pyopencl import cltypes
+
+    x, y = info.zeros(4 * N, "f4"), info.zeros(4 * N, "f4")
+    names = {"x": x, "y": y, "n": N, "q": info.queue, "bx": x.data, "by": y.data}
+    names |= {"tile": cl.LocalMemory(1024), "v": cltypes.make_float4(1, 2, 3, 4)}
+    names |= {"events": [cl.enqueue_marker(info.queue)], "part": x[2 * N :]}
+    names["sub"] = x.data.get_sub_region(8 * N, 8 * N)
+    # PoCL compiles a kernel for each new group, so the sizes keep to one.
+    names["sizes"] = itertools.cycle(range(64, 64 * 600, 64))
+    for name, third in (("axpy", np.float32), ("tiled", None), ("vector", cltypes.float4)):
+        names[name], names[f"cl_{name}"] = info.kernel(name), cl.Kernel(info.program, name)
+        names[f"cl_{name}"].set_scalar_arg_dtypes([None, None, third, np.int32])
+    ours, theirs = "axpy(y, x, 2.0, n, size={})", "cl_axpy(q, {}, y.data, x.data, 2.0, n{})"
+    rows: Rows = {
+        "group=": (ours.format("n, group=64"), theirs.format("(n,), (64,)", ""), 1.25),
+        "two dimensions": (
+            ours.format("(n, 2), group=(8, 2)"),
+            theirs.format("(n, 2), (8, 2)", ""),
+            1.25,
+        ),
+        "wait_for=": (
+            ours.format("n, wait_for=events"),
+            theirs.format("(n,), None", ", wait_for=events"),
+            1.25,
+        ),
+        "offset=": (
+            ours.format("n, offset=4"),
+            theirs.format("(n,), None", ", global_offset=(4,)"),
+            1.25,
+        ),
+        "a new size": (
+            ours.format("next(sizes), group=64"),
+            theirs.format("(next(sizes),), (64,)", ""),
+            1.25,
+        ),
+        "raw buffers": (
+            "axpy(by, bx, 2.0, n, size=n)",
+            "cl_axpy(q, (n,), None, by, bx, 2.0, n)",
+            1.25,
+        ),
+        "a slice": (
+            "axpy(y, part, 2.0, n, size=n)",
+            "cl_axpy(q, (n,), None, y.data, sub, 2.0, n)",
+            None,
+        ),
+        "local memory": (
+            "tiled(y, x, tile, n, size=n)",
+            "cl_tiled(q, (n,), None, y.data, x.data, tile, n)",
+            1.25,
+        ),
+        "a vector": (
+            "vector(y, x, v, n, size=n)",
+            "cl_vector(q, (n,), None, y.data, x.data, v, n)",
+            1.25,
+        ),
+        "a vector as a tuple": (
+            "vector(y, x, (1, 2, 3, 4), n, size=n)",
+            "cl_vector(q, (n,), None, y.data, x.data, v, n)",
+            1.25,
+        ),
+    }
+    compare(rows, "typed pyopencl", names, info.finish)
+
+
+def cuda(info: clenv.EnvInfo) -> None:
+    import cupy
+    import torch
+
+    line = info.dtype("Line")
+    names = {"n": N, "a32": np.float32(2), "n32": np.int32(N), "int32": np.int32}
+    names |= {"v": np.ones((), "f4,f4,f4,f4")[()], "line": np.ones((), line)[()]}
+    names["sizes"] = itertools.cycle(range(1000, 60_000))
+    for name in ("axpy", "vector", "record"):
+        names[name], names[f"raw_{name}"] = info.kernel(name), cupy.RawKernel(CUDA, name)
+    ours, theirs = "axpy(y, x, 2.0, n, {})", "raw_axpy({}, (cy, cx, a32, n32){})"
+    plain = theirs.format("(1,), (n,)", "")
+    resized = "m = next(sizes); " + theirs.format("((m + 255) // 256,), (256,)", "")
+    same: Rows = {
+        "size=": (ours.format("size=n"), plain, 1.0),
+        "grid=": (ours.format("grid=1, group=n"), plain, 1.0),
+        "two dimensions": (
+            ours.format("size=(n, 2), group=(32, 2)"),
+            theirs.format("(8, 1), (32, 2)", ""),
+            1.0,
+        ),
+        "shared=": (
+            ours.format("size=n, group=n, shared=64"),
+            theirs.format("(1,), (n,)", ", shared_mem=64"),
+            1.0,
+        ),
+        "a vector": (
+            "vector(y, x, (1, 2, 3, 4), n, size=n)",
+            "raw_vector((1,), (n,), (cy, cx, v, n32))",
+            1.0,
+        ),
+        "a struct": (
+            "record(y, x, line, n, size=n)",
+            "raw_record((1,), (n,), (cy, cx, line, n32))",
+            1.0,
+        ),
+        "a dict": (
+            "record(y, x, {'a': 1.0, 'b': 2}, n, size=n)",
+            "raw_record((1,), (n,), (cy, cx, line, n32))",
+            None,
+        ),
+        "a new size, with a group": (ours.format("size=next(sizes), group=256"), resized, 1.1),
+        "a new size, with none": (ours.format("size=next(sizes)"), resized, 2.0),
+    }
+    aside: Rows = {"under a side stream": (ours.format("size=n"), plain, 1.5)}
+    kinds = {
+        "own arrays": (lambda: info.zeros(N, "f4"), nullcontext()),
+        "CuPy arrays": (lambda: cupy.zeros(N, "f4"), cupy.cuda.Stream(non_blocking=True)),
+        "torch tensors": (
+            lambda: torch.zeros(N, device="cuda"),
+            torch.cuda.stream(torch.cuda.Stream()),
+        ),
+    }
+    for kind, (make, side_stream) in kinds.items():
+        print(f" on {kind}")
+        x, y = make(), make()
+        names |= {"x": x, "y": y, "cx": cupy.asarray(x), "cy": cupy.asarray(y)}
+        compare(same, "CuPy", names, info.context.synchronize)
+        with side_stream:
+            compare({} if kind == "own arrays" else aside, "CuPy", names, info.context.synchronize)
+
+
+def main() -> None:
+    for api, source, measure in (("opencl", OPENCL, opencl), ("cuda", CUDA, cuda)):
+        for sections in platforms(api):
+            if api == "cuda" and not all(map(importlib.util.find_spec, ("cupy", "torch"))):
+                print("  not run: the peers CuPy and torch are not installed")
+                continue
+            config = {**sections, "programs": {"p": {"source": source}}}
+            with clenv.EnvBuilder.from_dict(config).build() as env:
+                measure(env.info())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Which of our streams have work on one allocation."""
+
+from __future__ import annotations
+
+from clenv.backends.cuda.lanes import Lane, Turn
+
+
+class Usage:
+    """The last write, and by stream the last read since then.
+
+    `may_write` and `may_read` are a turn in which there is nothing more to wait for or to note.
+    """
+
+    __slots__ = ("exported", "may_read", "may_write", "read", "written")
+
+    def __init__(self, written: Turn | None) -> None:
+        self.written = written
+        self.read: dict[Lane, Turn] = {}
+        self.may_write = self.may_read = written
+        self.exported = False
+
+    def turns(self) -> list[Turn]:
+        return [turn for turn in (self.written, *self.read.values()) if turn]
+
+    def before(self, lane: Lane) -> None:
+        """Hold a stream's later work until all that is noted is done."""
+        for turn in self.turns():
+            turn.before(lane)
+
+    def write_in(self, turn: Turn) -> None:
+        if self.may_write is not turn:
+            self.before(turn.lane)
+            self.written = self.may_write = self.may_read = turn
+            self.read.clear()
+
+    def read_in(self, turn: Turn) -> None:
+        if self.may_read is not turn:
+            if self.written and turn.lane not in self.read:
+                self.written.before(turn.lane)
+            self.may_write = None
+            self.read[turn.lane] = self.may_read = turn

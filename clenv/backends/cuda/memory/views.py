@@ -1,0 +1,144 @@
+"""Any library's arrays: where their memory is, and how to learn of other work on it."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clenv.backends.cuda.driver import LEGACY_STREAM, synchronize
+from clenv.backends.cuda.lanes import Lane
+from clenv.backends.cuda.memory import dlpack
+from clenv.backends.cuda.memory.array import CudaArray, parts_of
+from clenv.backends.cuda.memory.neighbours import ELSEWHERE, Current, Neighbours
+from clenv.backends.cuda.memory.order import Memories, OpenStream, Stranger
+from clenv.errors import LaunchError
+from clenv.launch.elements import not_a_device_array, not_contiguous
+from clenv.launch.values import Refusal
+
+
+class View(NamedTuple):
+    """A C-contiguous array, with the library or the stranger that tells of other work on it."""
+
+    ptr: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read_only: bool = False
+    library: Current | None = None
+    prepare: Callable[[Lane], int | None] | None = None
+    streamless: bool = False
+    kept_alive: object = None
+    allocation: int = 0
+    """Where the memory that it is a view of starts, as far as is known."""
+
+
+def foreign_view(value: Any, lane: Lane, neighbours: Neighbours) -> View:
+    """Describe an array that is about to be used on a stream, or raise Refusal."""
+    cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        if not value.is_cuda:
+            raise Refusal(f"is a tensor on {value.device}. Move it with .cuda()")
+        if value.is_conj() or value.is_neg():
+            raise Refusal("is a lazy view. Pass tensor.resolve_conj().resolve_neg()")
+        view = _view(_interface(value.detach()))
+        return view._replace(
+            library=neighbours.library("torch"), allocation=value.untyped_storage().data_ptr()
+        )
+    if cupy and isinstance(value, cupy.ndarray):
+        return _view(_interface(value))._replace(
+            library=neighbours.library("cupy"), allocation=value.data.mem.ptr
+        )
+    interface = _interface(value)
+    if interface is not None and "stream" in interface:
+        # numba says None for the default stream.
+        return _view(interface)._replace(
+            prepare=lambda _: value.__cuda_array_interface__["stream"] or LEGACY_STREAM,
+            kept_alive=value,
+        )
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in (
+        dlpack.CUDA,
+        dlpack.MANAGED,
+    ):
+        capsule = _capsule(value, lane)
+        view = _view(interface or dlpack.read(capsule))
+        return view._replace(
+            prepare=partial(_export_again, value), streamless=True, kept_alive=(value, capsule)
+        )
+    if interface is None:
+        raise not_a_device_array(value)
+    # Before version 3 of the interface, work on it may be on any stream.
+    return _view(interface)._replace(
+        prepare=lambda _: synchronize(neighbours.context), streamless=True, kept_alive=value
+    )
+
+
+def _capsule(value: Any, lane: Lane) -> object:
+    """Have an array's library make a stream wait for it. JAX tells of its work in no other way."""
+    try:
+        return value.__dlpack__(stream=lane.stream)
+    except (BufferError, RuntimeError) as error:
+        raise Refusal(f"cannot be shared through DLPack ({error})") from None
+
+
+def _export_again(value: Any, lane: Lane) -> None:
+    try:
+        _capsule(value, lane)
+    except Refusal as refusal:
+        raise LaunchError(f"an array of this launch {refusal}.") from None
+
+
+def _interface(value: Any) -> Any:
+    try:
+        return getattr(value, "__cuda_array_interface__", None)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise Refusal(
+            f"cannot be shared ({error!r}). Pass a dense array of plain numbers"
+        ) from None
+
+
+def _view(interface: Any) -> View:
+    if interface is None or interface.get("mask") is not None:
+        raise Refusal("is masked or sparse. Pass a dense array")
+    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    if dtype.kind == "V" and any(field[0] for field in interface.get("descr") or ()):
+        names = [field for field in interface["descr"] if field[0]]
+        dtype = np.dtype(names) if np.dtype(names).itemsize == dtype.itemsize else dtype
+    if (strides := interface.get("strides")) and math.prod(shape):
+        dense = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        if any(n > 1 and step != due for n, step, due in zip(shape, strides, dense, strict=True)):
+            fortran = (dtype.itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
+            raise not_contiguous(tuple(strides) == tuple(fortran))
+    address, read_only = interface["data"]
+    return View(address or 0, shape, dtype, bool(read_only), allocation=address or 0)
+
+
+def view_of(value: Any, stream: OpenStream) -> View:
+    """Describe any array that a stream may use, or raise Refusal."""
+    neighbours = stream.neighbours
+    if isinstance(value, CudaArray):
+        memory, address = parts_of(value)
+        if memory.stream.neighbours.context != neighbours.context:
+            raise Refusal(ELSEWHERE)
+        return View(address, value.shape, value.dtype)
+    view = foreign_view(value, stream.lane, neighbours)
+    if view.ptr:
+        neighbours.check_place(view.ptr, value)
+    return view
+
+
+def note_use(value: Any, view: View, writes: bool, stream: OpenStream, memories: Memories) -> None:
+    """Note that a command uses an array, which `view_of` has described."""
+    usages = memories.written if writes else memories.read
+    if isinstance(value, CudaArray):
+        usages.append(parts_of(value)[0])
+    elif not stream.alone:
+        usages.append(stream.neighbours.usage(view.allocation))
+    if view.library:
+        memories.libraries.add(view.library)
+    if view.prepare:
+        waited_for = view.streamless and (writes or not view.read_only)
+        memories.strangers.append(Stranger(view.prepare, waited_for, view.kept_alive))

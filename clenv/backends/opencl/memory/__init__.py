@@ -1,0 +1,1 @@
+"""OpenCL memory: the order of work on it, its pool, and copies."""

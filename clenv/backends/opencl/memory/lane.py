@@ -1,0 +1,80 @@
+"""A queue as the backend uses it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import pyopencl as cl
+
+from clenv.backends.opencl.quirks import Quirks
+
+_OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+
+
+def is_over(event: cl.Event) -> bool:
+    return event.command_execution_status <= 0  # below 0, it has failed
+
+
+class Lane:
+    """One of the `queues` of a context."""
+
+    def __init__(
+        self,
+        context: cl.Context,
+        queues: Sequence[cl.CommandQueue],
+        index: int,
+        device: cl.Device,
+        quirks: Quirks,
+    ) -> None:
+        self.context = context
+        self.queues = queues
+        self.queue = queues[index]
+        self.device = device
+        self.quirks = quirks
+        self.in_order = not self.queue.properties & _OUT_OF_ORDER
+        # Where an array's last uses are noted. Out of order, each has a key of its own.
+        self.key = self.queue.int_ptr if self.in_order else None
+        self._lock = threading.RLock()
+        self.in_flight: deque[tuple[cl.Event, object]] = deque()
+        _lanes.add(self)
+
+    def marker(self) -> cl.Event:
+        """Return an event that comes after all that is now in the queue."""
+        event = cl.enqueue_marker(self.queue)
+        self.queue.flush()
+        return event
+
+    def start(self, events: Iterable[cl.Event]) -> None:
+        """Make sure that events which this queue will wait for are on their way."""
+        if not self.quirks.starts_unflushed:
+            for queue in {event.command_queue for event in events} - {None, self.queue}:
+                queue.flush()
+
+    def keep(self, event: cl.Event, needed: object = None) -> None:
+        """Hold on to an event until it is over, and to what its command needs.
+
+        pyopencl waits for a copy from or to the host when its event is dropped.
+        """
+        self.in_flight.append((event, needed))
+        self.let_go()
+
+    def let_go(self) -> None:
+        with self._lock:
+            while self.in_flight and is_over(self.in_flight[0][0]):
+                self.in_flight.popleft()
+
+
+def _abandon_copies() -> None:
+    """In a forked child no copy ever ends, so its event must never be dropped."""
+    for lane in _lanes:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(lane.in_flight))
+
+
+_lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_copies)

@@ -1,0 +1,75 @@
+"""Copies and fills, as steps that a profile can time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from clenv.backends.opencl.memory.lane import Lane
+from clenv.backends.opencl.memory.order import SVM_POINTER, Work
+from clenv.launch.elements import check_apart, doublings
+from clenv.launch.steps import Site
+
+_PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+_MOST_FILLED = 1 << 30  # at once: NVIDIA's driver fills 2 GiB or more wrongly
+
+
+def copying(site: Site, lane: Lane, target: Any, source: Any) -> Work:
+    """Prepare a copy between equal contiguous arrays, of which one may be numpy's."""
+    work = Work(site, lane)
+    ends: list[Any] = []
+    keywords: dict[str, Any] = {}
+    for array, offset in ((target, "dst_offset"), (source, "src_offset")):
+        if isinstance(array, np.ndarray):
+            ends.append(array.reshape(-1).view(np.uint8))
+            keywords["is_blocking"] = False
+        else:
+            ends.append(_buffer(work, array, writes=offset == "dst_offset"))
+            keywords[offset] = array.offset
+    if "is_blocking" not in keywords:
+        keywords["byte_count"] = source.nbytes
+        if target.base_data == source.base_data:
+            check_apart(target.offset, source.offset, source.nbytes)
+    work.enqueue = lambda queue, waits: cl.enqueue_copy(queue, *ends, wait_for=waits, **keywords)
+    return work
+
+
+def filling(site: Site, lane: Lane, array: Array, item: bytes) -> Work:
+    """Prepare to repeat some bytes over an array."""
+    work = Work(site, lane)
+    buffer, start, size = _buffer(work, array, writes=True), array.offset, array.nbytes
+
+    def by_pattern(queue: cl.CommandQueue, waits: Any) -> cl.Event:
+        for done in range(0, size, _MOST_FILLED):
+            count, pattern = min(_MOST_FILLED, size - done), np.frombuffer(item, np.uint8)
+            waits = [cl.enqueue_fill_buffer(queue, buffer, pattern, start + done, count, waits)]
+        return waits[0]  # type: ignore[no-any-return]
+
+    def by_doubling(queue: cl.CommandQueue, waits: Any) -> cl.Event:
+        event = cl.enqueue_copy(
+            queue, buffer, item, dst_offset=start, wait_for=waits, is_blocking=False
+        )
+        lane.keep(event)
+        for done, count in doublings(len(item), size):
+            offsets = {"src_offset": start, "dst_offset": start + done}
+            event = cl.enqueue_copy(
+                queue, buffer, buffer, byte_count=count, wait_for=[event], **offsets
+            )
+        return event
+
+    work.enqueue = (
+        by_pattern if len(item) in _PATTERN_SIZES and not start % len(item) else by_doubling
+    )
+    return work
+
+
+def _buffer(work: Work, array: Array, writes: bool) -> Any:
+    memory: Any = array.base_data
+    work.memories.add(memory, array, writes)
+    if isinstance(memory, SVM_POINTER):  # pyopencl's calls on those take no offsets
+        work.extras.append(memory)
+        return memory.as_buffer(array.context)
+    return memory

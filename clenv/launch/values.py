@@ -1,0 +1,244 @@
+"""Numbers, vectors and structs to the bytes that a kernel takes, or the reason that they cannot."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import numbers
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from clenv.errors import abridge, suggest
+from clenv.launch.layouts import Member, as_complex, in_native_order, is_whole, members_of, mismatch
+from clenv.launch.signature import Slot
+
+Packer = Callable[[Any], bytes]
+
+STRUCT_CODES = {
+    "int8": "b",
+    "uint8": "B",
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "uint32": "I",
+    "int64": "q",
+    "uint64": "Q",
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+    "bool": "?",
+}
+_COMPLEX = (complex, np.complexfloating)
+
+
+class Refusal(Exception):
+    """Why one value will not do. Whoever catches it says what the value was for."""
+
+
+def describe(value: object) -> str:
+    """Name a value briefly, for a message."""
+    if isinstance(value, np.ndarray):
+        return f"a host array of {value.dtype} with shape {value.shape}"
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"an integer of {value.bit_length()} bits"
+    if value is None or isinstance(value, numbers.Number | np.generic):
+        return repr(value)
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    return f"a value of type {type(value).__name__}"
+
+
+def value_packer(slot: Slot) -> Packer:
+    """Return the function that makes a by-value argument's bytes, or raises Refusal."""
+    if slot.dtype is None:
+        return struct_packer(slot.size, slot.layout)
+    scalar = scalar_packer(slot.dtype)
+    return scalar if slot.lanes == 1 else lambda value: _pack_vector(value, slot, scalar)
+
+
+def pack_untyped(value: object, size: int | None = None) -> bytes:
+    """Pack an argument whose parameter's type is unknown, so that it must carry its own."""
+    if isinstance(value, np.number | np.bool_):
+        value = value.tobytes()
+    elif isinstance(value, numbers.Number):
+        raise Refusal(
+            f"has no known type, so {describe(value)} cannot be converted. "
+            "Pass a numpy scalar, such as np.int32(n) or np.float32(x)"
+        )
+    return _pack_bytes(value, size, None)
+
+
+def item_packer(dtype: np.dtype[Any]) -> Packer:
+    """Return the packer for one item of an array, or for one field of a struct."""
+    if dtype.shape:
+        return _array_packer(dtype)
+    if dtype.kind == "c":
+        part = scalar_packer(np.finfo(dtype).dtype.name)
+        return lambda z: (
+            part(z.real) + part(z.imag) if isinstance(z, _COMPLEX) else part(z) + part(0)
+        )
+    if dtype.name in STRUCT_CODES:
+        return scalar_packer(dtype.name)
+    return struct_packer(dtype.itemsize, dtype if dtype.names else None)
+
+
+def struct_packer(size: int | None, layout: np.dtype[Any] | None) -> Packer:
+    """Return the packer for a struct. With its `layout`, it checks fields and takes dicts."""
+    members = members_of(layout) if layout is not None and is_whole(layout) else []
+    packers = {one.name: (one.offset, item_packer(one.dtype)) for one in members}
+    pair = None if layout is None else as_complex(layout)
+
+    def pack(value: Any) -> bytes:
+        if pair is not None and isinstance(value, _COMPLEX):
+            return item_packer(pair)(value)
+        if not isinstance(value, Mapping):
+            return _pack_bytes(value, size, layout)
+        if value.keys() != packers.keys() or not packers:
+            _check_names(value, members)
+        data = bytearray(size or 0)
+        for name, given in value.items():
+            offset, packer = packers[name]
+            try:
+                packed = packer(given)
+            except Refusal as refusal:
+                raise Refusal(f"has a field {name!r} that {refusal}") from None
+            data[offset : offset + len(packed)] = packed
+        return bytes(data)
+
+    return pack
+
+
+def _check_names(given: Mapping[str, Any], members: Sequence[Member]) -> None:
+    """Refuse a name that is no field's, and a field left out, unless it shares a union's bytes."""
+    if not members:
+        raise Refusal("has fields that the compiler could not list. Pass a numpy struct or bytes")
+    names = [one.name for one in members]
+    for name in (name for name in given if name not in names):
+        advice = suggest(str(name), names, "fields").rstrip(".")
+        raise Refusal(f"has no field {name!r}. {advice}")
+    spans = {one.name: set(range(one.offset, one.offset + one.dtype.itemsize)) for one in members}
+    filled = set().union(*(spans[name] for name in given))
+    if missing := [name for name in names if not spans[name] & filled]:
+        raise Refusal(f"needs a value for every field. Add: {abridge(missing)}")
+
+
+def _array_packer(dtype: np.dtype[Any]) -> Packer:
+    count, *rest = dtype.shape
+    item = item_packer(np.dtype((dtype.base, tuple(rest))) if rest else dtype.base)
+
+    def pack(value: Any) -> bytes:
+        if isinstance(value, np.void) and value.dtype.names:  # a vector of pyopencl's
+            value = value.item()
+        listed = isinstance(value, tuple | list | range) or np.ndim(value) > 0
+        if not listed or len(value) != count:
+            raise Refusal(f"needs a sequence of {count}, not {describe(value)}")
+        return b"".join(map(item, value))
+
+    return pack
+
+
+def _pack_bytes(value: Any, size: int | None, layout: np.dtype[Any] | None) -> bytes:
+    dtype = None
+    if isinstance(value, ctypes.Structure | ctypes.Union):
+        with suppress(TypeError, NotImplementedError):  # numpy has no bit fields or typed pointers
+            value = np.frombuffer(bytes(value), np.dtype(type(value)))
+    if isinstance(value, np.void | np.complexfloating) or (
+        isinstance(value, np.ndarray) and value.dtype.kind == "V" and value.size == 1
+    ):
+        dtype = in_native_order(value.dtype)
+        data = (value if dtype is value.dtype else np.asarray(value).astype(dtype)).tobytes()
+    elif isinstance(value, bytes | bytearray | ctypes.Structure | ctypes.Union):
+        data = bytes(value)
+    elif isinstance(value, np.ndarray) and layout is None:
+        raise Refusal(
+            f"needs a struct or a device array, not {describe(value)}. Use info.to_device()"
+        )
+    else:
+        raise Refusal(
+            "needs a numpy structured scalar, a dict, a ctypes structure or bytes, "
+            f"not {describe(value)}"
+        )
+    if size is not None and len(data) != size:
+        raise Refusal(
+            f"needs {size} bytes, not {len(data)}. Check the value's type and, for a struct, "
+            "its padding: info.dtype(name), or np.dtype(..., align=True)"
+        )
+    if dtype is not None and layout is not None:
+        check_fields(dtype, layout)
+    return data
+
+
+def check_fields(given: np.dtype[Any], layout: np.dtype[Any]) -> None:
+    """Refuse items whose numbers a struct of the same size would read as others."""
+    if reason := mismatch(given, layout):
+        raise Refusal(f"would be misread: {reason}. Use the dtype from info.dtype(name)")
+
+
+def scalar_packer(dtype: str) -> Packer:
+    """Return the packer for a number of the dtype with this name."""
+    pack = struct.Struct("=" + STRUCT_CODES[dtype]).pack
+    if dtype.startswith("float"):
+
+        def pack_real(value: Any) -> bytes:
+            number = value if type(value) is float else _number(value)
+            try:
+                return pack(float(number))
+            except OverflowError:
+                raise Refusal(f"is a {dtype}, which cannot hold {describe(value)}") from None
+
+        return pack_real
+
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+    def pack_integer(value: Any) -> bytes:
+        number = value if type(value) is int else _whole(_number(value))
+        if not low <= number <= high:
+            raise Refusal(f"takes {low} to {high}, not {describe(value)}")
+        return pack(number)
+
+    return pack_integer
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, np.bool_):
+        return bool(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, np.timedelta64):
+        return value
+    if isinstance(value, ctypes._SimpleCData):  # noqa: SLF001 (documented)
+        return _number(value.value)
+    raise Refusal(f"needs a real number, not {describe(value)}")
+
+
+def _whole(number: Any) -> int:
+    if isinstance(number, numbers.Integral) or (math.isfinite(number) and number == int(number)):
+        return int(number)
+    raise Refusal(f"needs a whole number, not {number!r}. Round it first")
+
+
+def is_vector(dtype: np.dtype[Any], parameter: Slot) -> bool:
+    """Is each item of this dtype one of the parameter's vectors?"""
+    if dtype.itemsize != parameter.size:
+        return False
+    if dtype.kind == "c":
+        return parameter.lanes == 2 and np.finfo(dtype).dtype == parameter.dtype
+    return dtype.names is not None and all(dtype[n].base == parameter.dtype for n in dtype.names)
+
+
+def _pack_vector(value: Any, slot: Slot, scalar: Packer) -> bytes:
+    if isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1:
+        if is_vector(native := in_native_order(value.dtype), slot):
+            return np.asarray(value).astype(native, copy=False).tobytes()
+        raise Refusal(f"needs {slot.lanes} lanes of {slot.dtype}, not {value.dtype}")
+    if isinstance(value, _COMPLEX):
+        value = (value.real, value.imag)
+    listed = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    if not listed or len(value) != slot.lanes:
+        given = len(value) if listed else describe(value)
+        raise Refusal(f"needs a sequence of {slot.lanes} numbers, not {given}")
+    return b"".join(map(scalar, value)).ljust(slot.size or 0, b"\0")

@@ -1,0 +1,215 @@
+"""Order with pyopencl's own work, on any kind of queue and memory, and the pool of buffers."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pyopencl.characterize
+import pyopencl.tools
+import pytest
+
+from clenv import LaunchError
+from clenv.backends.opencl import context
+from clenv.backends.opencl.memory import pool
+from tests.races import SLOW, Launches, forms, spins, warm
+
+OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+kinds = pytest.mark.parametrize("ours", ["ordered", "free"])
+
+
+@pytest.fixture
+def env(opencl):
+    free = "out_of_order_exec_mode_enable" in opencl.facts.queue_properties
+    queues = {"ordered": {}, "free": {"opencl": {"out_of_order": free}}}
+    with opencl.build(queues=queues, programs={"p": SLOW}) as env:
+        warm(env.info_at(queues="ordered"))
+        yield env
+
+
+@pytest.fixture
+def info(env):
+    return env.info_at(queues="ordered")
+
+
+@pytest.fixture
+def n(opencl):
+    return spins(opencl)
+
+
+@pytest.fixture(params=["in-order", "out-of-order"])
+def theirs(env, info, request):
+    free = env.info_at(queues="free").queue.properties if request.param == "out-of-order" else 0
+    return cl.CommandQueue(info.context, info.device, free)
+
+
+def raw_put(info, queue, array, value, n):
+    return cl.Kernel(info.program, "put")(
+        queue, (1,), None, array.data, np.int32(value), np.int32(n)
+    )
+
+
+@forms
+@kinds
+def test_both_sides_wait_for_an_array_of_the_applications_queue(env, theirs, n, ours, form):
+    info, launch = env.info_at(queues=ours), Launches(env, form)
+    x, y = (cla.to_device(theirs, np.int32([0])) for _ in range(2))
+    write, read, slow_read = (
+        launch(info, "put", x, 42, n),
+        launch(info, "take", y, x, 0),
+        launch(info, "take", y, x, n),
+    )
+    write()
+    assert x.get()[0] == 42
+    raw_put(info, theirs, x, 5, n)  # which leaves no event in the array
+    read()
+    assert y.get()[0] == 5
+    slow_read()
+    x.set(np.int32([6]))  # which waits for none
+    assert y.get()[0] == 5
+
+
+@forms
+@kinds
+@pytest.mark.parametrize("passed", ["array", "buffer"])
+def test_pyopencl_sees_the_result_on_any_queue(env, theirs, n, ours, form, passed):
+    info, launch = env.info_at(queues=ours), Launches(env, form)
+    x, y = info.zeros(1, "i4"), info.zeros(1, "i4")
+    given = x if passed == "array" else x.data
+    launch(info, "put", given, 1, n)()
+    launch(info, "take", y, given, 0)()
+    launch(info, "put", given, 2, n)()
+    assert (x.get(queue=theirs)[0], y.get()[0]) == (2, 1)
+    x.add_event(raw_put(info, theirs, x, 3, n))
+    launch(info, "take", y, given, 0)()
+    assert y.get()[0] == 3
+
+
+def test_many_readers_out_of_order_are_all_waited_for(env, n):
+    info = env.info_at(queues="free")
+    x, take = info.to_device(np.int32([1])), info.kernel("take")
+    results = [info.zeros(1, "i4") for _ in range(20)]
+    for at, result in enumerate(results):
+        take(result, x, n * (at % 9 == 0), size=1)
+    info.kernel("put")(x, 2, 0, size=1)
+    assert [result.get()[0] for result in results] == [1] * 20
+
+
+@pytest.mark.parametrize("queue", ["theirs", "none"])
+def test_pyopencls_pool_does_not_reuse_memory_under_a_kernel(info, theirs, n, queue):
+    allocator = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(theirs))
+    x, y = cla.to_device(theirs, np.int32([1]), allocator=allocator), info.zeros(1, "i4")
+    info.kernel("take")(y, x if queue == "theirs" else x.with_queue(None), n, size=1)
+    del x
+    cla.to_device(cl.CommandQueue(info.context), np.int32([9]), allocator=allocator)
+    assert y.get()[0] == 1
+    info.finish()
+    assert allocator.active_blocks == 0
+
+
+@pytest.mark.parametrize("way", ["wait_for=", "bound", "info.wait_for"])
+def test_the_queue_of_an_awaited_event_is_flushed(opencl, monkeypatch, way):
+    quirks_of, flushed, flush = context.quirks_of, [], cl.CommandQueue.flush
+    monkeypatch.setattr(
+        context, "quirks_of", lambda f: replace(quirks_of(f), starts_unflushed=False)
+    )
+    monkeypatch.setattr(
+        cl.CommandQueue, "flush", lambda queue: (flushed.append(queue), flush(queue))
+    )
+    with opencl.build(programs={"p": SLOW}) as env:
+        info = env.info()
+        other, x, put = cl.CommandQueue(info.context), info.zeros(1, "i4"), info.kernel("put")
+        events = [cl.enqueue_marker(other)]
+        if way == "wait_for=":
+            put(x, 1, 0, size=1, wait_for=events)
+        elif way == "bound":
+            put.bind(x, 1, 0, size=1)(wait_for=events[0])
+        else:
+            info.wait_for(events)
+        assert other in flushed
+
+
+def test_an_unaligned_slice_is_refused_with_the_alignment(info):
+    with pytest.raises(
+        LaunchError,
+        match=f"offset of 4 bytes.*alignment of {info.device.mem_base_addr_align // 8} bytes",
+    ):
+        info.kernel("put")(info.zeros(8, "i4")[1:], 1, 0, size=1)
+
+
+def test_an_array_in_fortran_order_is_told_of_its_transpose(info):
+    x = cla.zeros(info.queue, (2, 3), "i4", order="F")
+    with pytest.raises(LaunchError, match=r"Fortran order. Pass x\.T"):
+        info.kernel("put")(x, 1, 0, size=1)
+    info.kernel("put")(x.T, 1, 0, size=6)
+    assert x.get().sum() == 6
+
+
+def test_slices_of_svm_arrays_are_copied_filled_and_passed(info):
+    if not pyopencl.characterize.has_coarse_grain_buffer_svm(info.device):
+        pytest.skip("needs SVM")
+    allocator = cl.tools.SVMAllocator(info.context, 0, queue=info.queue)
+    x = cla.to_device(info.queue, np.arange(8, dtype="i4"), allocator=allocator)
+    assert info.to_host(x[5:]).tolist() == [5, 6, 7]
+    info.copy(x[1:3], np.int32([10, 20]))
+    info.fill(x[3:4], 30)
+    info.copy(x[4:5], info.to_device(np.int32([40])))
+    info.kernel("put")(x[5:], 50, 0, size=1)
+    assert x.get().tolist() == [0, 10, 20, 30, 40, 50, 6, 7]
+
+
+def test_a_group_as_large_as_the_device_allows_runs(info, opencl):
+    if opencl.facts.max_work_group_size < 1024:
+        pytest.skip("needs groups of 1024")
+    x = info.zeros(1024, "i4")
+    info.kernel("put")(x, 1, 0, size=1024, group=1024)
+    assert x.get().sum() == 1024
+
+
+def addresses_of_new_arrays(info):
+    info.finish()
+    time.sleep(0.05)  # PoCL lets go of a finished command's buffers in a thread of its own
+    arrays = [info.empty(1000, "i4") for _ in range(3)]
+    return {array.data.int_ptr for array in arrays}
+
+
+@pytest.mark.parametrize("quick", [True, False], ids=["quick", "public-constructor"])
+def test_a_buffer_is_reused_only_when_nothing_shows_it(info, opencl, monkeypatch, quick):
+    if opencl.platform == "Oclgrind":
+        pytest.skip("it has no pool")
+    assert pool.QUICK_ARRAYS
+    monkeypatch.setattr(pool, "QUICK_ARRAYS", quick)
+    x, plain = info.empty((10, 1, 100), "i4"), cla.empty(info.queue, (10, 1, 100), "i4")
+    for name in ("shape", "strides", "size", "nbytes", "offset", "queue", "context", "allocator"):
+        assert getattr(x, name) == getattr(plain, name)
+    assert x.data.size == x.nbytes
+    holder, address = x.data, x.data.int_ptr
+    del x
+    assert address not in addresses_of_new_arrays(info)
+    holder = holder.get_sub_region(0, 4)
+    assert address not in addresses_of_new_arrays(info)
+    del holder
+    assert address in addresses_of_new_arrays(info) | addresses_of_new_arrays(info)
+
+
+def test_the_pool_does_not_reuse_memory_under_pyopencls_work_on_our_other_queue(env, info, n):
+    x, y = info.to_device(np.int32([1])), info.zeros(1, "i4")
+    info.finish()
+    cl.Kernel(info.program, "take")(env.queue(0, 1), (1,), None, y.data, x.data, np.int32(n))
+    del x
+    info.to_device(np.int32([9]))
+    env.finish()
+    assert y.get()[0] == 1
+
+
+def test_the_pool_keeps_no_more_than_its_limit_and_nothing_after_close(opencl):
+    with opencl.build(contexts={"c": {"memory_pool": "1 MiB"}}) as env:
+        info = env.info()
+        kept = info._context._pool._bins
+        for size in range(100_000, 100_050):
+            info.empty(size, "u1")
+        assert len(kept) == (0 if opencl.platform == "Oclgrind" else 10)
+        buffers, survivor = info._context._pool, info.empty(1, "u1")
+    del survivor
+    assert not buffers._bins

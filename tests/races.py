@@ -1,0 +1,44 @@
+"""Kernels slow enough to lose a race, and the ways to launch one."""
+
+import pytest
+
+from tests.support import portable
+
+SLOW = portable("""
+    #define SPIN(n) float s = 1; for (int i = 0; i < n; i++) s = sqrt(s + 1.0f); if (s < 0) return
+    KERNEL put(GLOBAL int *x, int value, int n) { SPIN(n); x[ID(0)] = value; }
+    KERNEL take(GLOBAL int *to, GLOBAL const int *from, int n) { SPIN(n); to[ID(0)] = from[ID(0)]; }
+""")
+forms = pytest.mark.parametrize("form", ["plain", "bound", "recorded", "profiled"])
+
+
+def spins(target):
+    """Return the `n` with which those kernels take some tens of milliseconds."""
+    return 10 if target.runs_in_caller else 1_500_000 if target.facts.type == "gpu" else 5_000_000
+
+
+class Launches:
+    """Prepares launches in one form. A profile is left open, as leaving it would wait."""
+
+    def __init__(self, env, form):
+        self.form = form
+        if form == "profiled":
+            self.profile = env.profile().__enter__()
+
+    def __call__(self, info, name, *arguments):
+        kernel = info.kernel(name)
+        if self.form == "bound":
+            return kernel.bind(*arguments, size=1)
+        if self.form != "recorded":
+            return lambda: kernel(*arguments, size=1)
+        with info.record() as steps:
+            kernel(*arguments, size=1)
+        return steps
+
+
+def warm(info):
+    """Launch each kernel once: a first launch may wait for the whole device."""
+    x = info.zeros(1, "i4")
+    info.kernel("put")(x, 0, 0, size=1)
+    info.kernel("take")(x, x, 0, size=1)
+    info.finish()
