@@ -134,10 +134,10 @@ class Context(Protocol):
     def inspect(self, queue: int, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
         """Return the shape and dtype of a device array that can be copied, or raise Refusal."""
 
-    def copy(self, site: Site, target: Any, source: Any) -> None:
+    def copy(self, site: Site, target: Any, source: Any, waits: bool = False) -> None:
         """Queue a copy, after all that is in the queue, between equal contiguous arrays.
 
-        One may be a numpy array. Unless that is from `pinned`, wait for the copy.
+        One may be a numpy array. Wait for the copy if `waits`, or unless that is from `pinned`.
         """
 
     def fill(self, site: Site, array: Any, item: bytes) -> None:

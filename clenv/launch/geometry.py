@@ -67,7 +67,9 @@ class Groups:
 
     def choose(self, value: Any, size: Sizes | None) -> Sizes:
         """Read `group=` for a launch of `size`. None stands for what the source demands."""
-        if value is None or type(value) is str:
+        if type(value) is int and value > 0:
+            group: Sizes = (value,)
+        elif value is None or type(value) is str:
             group = self._unstated(value, size)
         else:
             group = extent("group", value, 1)
@@ -129,8 +131,7 @@ def _good_group(leading: Sizes, most: int, most_along: Sizes) -> Sizes:
 def dividing_block(size: Sizes, most: int, most_along: Sizes, most_blocks: Sizes) -> Sizes:
     """Choose a block that divides `size` exactly, in a grid that the device can run."""
     if len(size) == 1 and size[0] <= most_blocks[0]:
-        steps = _steps(min(most, most_along[0]))
-        return (int(steps[(size[0] % steps).argmin()]),)
+        return (int(_steps(most := min(most, most_along[0]))[_dividing(size[0], most).argmax()]),)
     blocks: list[tuple[Sizes, int]] = [((), 1)]
     for items, along, count in zip(size, most_along, most_blocks, strict=False):
         divisors = [n for n in _divisors(items, min(along, most)) if items // n <= count]
@@ -146,15 +147,32 @@ def dividing_block(size: Sizes, most: int, most_along: Sizes, most_blocks: Sizes
 
 
 @cache
-def _steps(most: int) -> NDArray[np.uint32]:
+def _steps(most: int) -> NDArray[np.uint64]:
     """Return every size of a block in one dimension, best first."""
-    return np.array(sorted(range(1, most + 1), key=lambda n: _merit(n, n), reverse=True), np.uint32)
+    return np.array(sorted(range(1, most + 1), key=lambda n: _merit(n, n), reverse=True), np.uint64)
+
+
+def _dividing(items: int, most: int) -> NDArray[np.bool_]:
+    """Tell which of `_steps` divide a number.
+
+    Division is slow. Below 2**32, d divides n if n * ceil(2**64 / d), wrapped to 64 bits, is less
+    than that factor (Lemire, Kaser and Kurz, "Faster remainder by direct computation", 2019).
+    """
+    if items >> 32:
+        return np.asarray(np.uint64(items) % _steps(most) == 0)
+    factors, bounds = _factors(most)
+    return factors * items <= bounds
+
+
+@cache
+def _factors(most: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    bounds = np.uint64(2**64 - 1) // _steps(most)
+    return bounds + np.uint64(1), bounds
 
 
 @lru_cache(maxsize=4096)
 def _divisors(items: int, most: int) -> list[int]:
-    steps = _steps(most)
-    return sorted(steps[np.uint64(items) % steps == 0].tolist())
+    return sorted(_steps(most)[_dividing(items, most)].tolist())
 
 
 @lru_cache(maxsize=16384)

@@ -88,7 +88,9 @@ class Kernel:
             call.fill(args, size, group, options)
             result = lifetime.submit(call) if lifetime.detour else call.run()
             # After an error or an interrupt we do not get here, so no call is reused half set.
-            if not call.recorded:
+            if call.recorded:
+                call.kept_alive = args
+            else:
                 call.clear()
                 spares.append(call)
             return result
@@ -108,6 +110,7 @@ class Kernel:
         lifetime = self._launcher.lifetime
         call = lifetime.call(self._launcher.new_call)
         lifetime.call(call.fill, args, size, group, options)
+        call.kept_alive = args
         calls, run = lifetime.calls, call.run
 
         def launch(wait_for: Any = None) -> Any:

@@ -23,10 +23,11 @@ from clenv.launch.steps import Site, Step
 from clenv.launch.values import STRUCT_CODES, Refusal, value_packer
 
 Reader = Callable[[Any], object]
+_CHANGING = object()
 
 _INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
 _REALS = _INTEGERS | {float, np.float16, np.float32, np.float64}
-_UNCHANGING = (int, str, type(None))
+_UNCHANGING = _INTEGERS | {bool, str, type(None)}
 
 
 class Launcher(ABC):
@@ -87,18 +88,18 @@ class Call(ABC):
         self.launcher = launcher
         self.site = launcher.site
         self.recorded = False
-        self.arguments: Sequence[Any] = ()
+        self.kept_alive: object = None  # its arguments, if it is to run later
         self._slots: Sequence[Slot | None] = launcher.signature or [None] * count
         self._readers: list[tuple[int, dict[type, Reader]]] = [(i, {}) for i in range(count)]
-        # The last size and group, if they were plain numbers. An int is never changed.
-        self._size: object = self._readers
-        self._group: object = None
+        # What it was last placed with. The very same objects need no second look.
+        self._size = self._group = _CHANGING
+        self._options: Mapping[str, Any] = {}
+        self._unchanging: bool | None = None
 
     def fill(self, args: Sequence[Any], size: Any, group: Any, options: Mapping[str, Any]) -> None:
         """Check a launch and set its arguments, or raise LaunchError."""
         if len(args) != len(self._readers):
             raise self._wrong_count(len(args))
-        self.arguments = args
         try:
             for index, readers in self._readers:
                 value = args[index]
@@ -111,13 +112,27 @@ class Call(ABC):
         except self.refused_by_driver as error:
             reason = f"was refused by the driver ({error})"
             raise self.launcher.bad_argument(index, reason) from None
-        if options or size is not self._size or group is not self._group:
-            try:
+        same = size is self._size and group is self._group
+        if same and (options or self._options):
+            same = len(options) == len(self._options)
+            for name in options:
+                if self._options.get(name, _CHANGING) is not options[name]:
+                    same = False
+        if same and self._unchanging:
+            return
+        try:
+            if options:
                 self.place(size, group, **options)
-            except Refusal as refusal:
-                raise self.launcher.bad_launch(refusal) from None
-            plain = not options and type(size) is int and type(group) in _UNCHANGING
-            self._size, self._group = size if plain else self._readers, group
+            else:
+                self.place(size, group)
+        except Refusal as refusal:
+            raise self.launcher.bad_launch(refusal) from None
+        self._size, self._group, self._options = size, group, options
+        # A list or a numpy array may be changed in place. That is asked only if it comes again.
+        if not same:
+            self._unchanging = None
+        elif self._unchanging is None:
+            self._unchanging = _cannot_change((size, group, *options.values()))
 
     def _read_carefully(self, index: int, value: object, readers: dict[type, Reader]) -> None:
         """Read a value of a new type, or one that `struct` would not pack as it stands."""
@@ -197,3 +212,10 @@ class Call(ABC):
 def unknown_options(options: Iterable[str], api: str, known: str) -> Refusal:
     given = ", ".join(f"{name}=" for name in options)
     return Refusal(f"{api} does not take {given}. It takes size=, group=, exact=, {known}")
+
+
+def _cannot_change(values: tuple[object, ...]) -> bool:
+    for value in values:
+        if type(value) not in _UNCHANGING and not (type(value) is tuple and _cannot_change(value)):
+            return False
+    return True

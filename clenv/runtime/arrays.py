@@ -60,7 +60,7 @@ class ArrayCalls(ABC):
     def fill(self, array: AnyArray, value: Any) -> None:
         """Queue the setting of every item to a value, which is checked as a kernel's would be."""
         context = self._unrecorded("fill()")
-        shape, dtype = self._inspect(array, "fill(): the array")
+        shape, dtype = self._inspect(context, array, "fill(): the array")
         try:
             if in_native_order(dtype) is not dtype:
                 raise Refusal("cannot be written to an array whose bytes are in the other order")
@@ -82,16 +82,15 @@ class ArrayCalls(ABC):
     def to_device(self, host: ArrayLike) -> DeviceArray:
         """Copy host data to a new device array. When this returns, any queue may use it."""
         context, source = self._unrecorded("to_device()"), _contiguous(host)
-        array = self.empty(source.shape, source.dtype)
+        array = context.empty(self.queue_indices[0], *array_type(source.shape, source.dtype))
         if source.size:
-            context.lifetime.call(context.copy, self._site(_UP, source.nbytes), array, source)
-            context.finish(self.queue_indices[0])
+            context.lifetime.call(context.copy, self._site(_UP, source.nbytes), array, source, True)
         return array
 
     def to_host(self, array: AnyArray) -> NDArray[Any]:
         """Wait for the work on this handle's queues, then copy a device array to a numpy one."""
         context = self._unrecorded("to_host()")
-        wanted = self._inspect(array, "to_host(): the argument")
+        wanted = self._inspect(context, array, "to_host(): the argument")
         try:
             host = np.empty(*wanted)
         except MemoryError:  # a CPU device's pool holds the host's own memory
@@ -100,7 +99,7 @@ class ArrayCalls(ABC):
         for queue in self.queue_indices[bool(host.size) :]:  # the copy waits for the first
             context.finish(queue)
         if host.size:
-            self._transfer("to_host", context.copy, self._site(_DOWN, host.nbytes), host, array)
+            context.lifetime.call(context.copy, self._site(_DOWN, host.nbytes), host, array, True)
         return host
 
     def copy(self, target: AnyArray, source: AnyArray) -> None:
@@ -115,13 +114,13 @@ class ArrayCalls(ABC):
             wanted: ArrayType = target.shape, target.dtype
             direction = _DOWN
         else:
-            wanted = self._inspect(target, "copy(): the target")
+            wanted = self._inspect(context, target, "copy(): the target")
         if isinstance(source, np.ndarray) and not isinstance(target, np.ndarray):
             source = _contiguous(source)
             given: ArrayType = source.shape, source.dtype
             direction = _UP
         else:
-            given = self._inspect(source, "copy(): the source")
+            given = self._inspect(context, source, "copy(): the source")
         if given != wanted:
             raise LaunchError(
                 f"copy(): the target is {wanted[1]} of shape {wanted[0]}, and the source "
@@ -146,8 +145,7 @@ class ArrayCalls(ABC):
     def _site(self, name: str, size: int) -> Site:
         return Site(name, self._name or self._program_name, self.queue_indices[0], "", size)
 
-    def _inspect(self, array: Any, what: str) -> ArrayType:
-        context = self._context
+    def _inspect(self, context: Context, array: Any, what: str) -> ArrayType:
         try:
             return context.lifetime.call(context.inspect, self.queue_indices[0], array)
         except Refusal as refusal:

@@ -332,12 +332,12 @@ class EnvInfo(ArrayCalls):
         if found is None:
             raise LaunchError(
                 f"program {self._program_name!r} has no type {name!r} with a size. It must be "
-                "defined in the program's source, outside any function."
+                "defined in the program's source, outside any function. A binary has no types."
             )
         if not is_whole(found):
             raise LaunchError(
-                f"{name!r} has members that cannot be listed, such as bit fields, private ones or "
-                "those that a macro pastes together. Write its dtype by hand."
+                f"{name!r} has members that cannot be listed, such as bit fields or private ones. "
+                "Write its dtype by hand."
             )
         return found
 

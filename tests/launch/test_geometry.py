@@ -1,8 +1,9 @@
 import math
+import random
 
 import pytest
 
-from clenv.launch.geometry import dividing_block
+from clenv.launch.geometry import _divisors, dividing_block
 from clenv.launch.values import Refusal
 
 LIMITS = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
@@ -32,3 +33,11 @@ def test_a_block_divides_the_size_within_every_limit(size, most):
 def test_a_size_that_no_grid_holds_is_refused():
     with pytest.raises(Refusal, match="Pass group="):
         dividing_block((1, 1_000_003), 1024, *LIMITS)
+
+
+def test_divisors_are_those_of_plain_division():
+    choose = random.Random(0)
+    for _ in range(500):
+        items = choose.choice([choose.randrange(1, 2**32), 2**32 - 1, 2**32, 3 * 2**40, 1024])
+        number = items - items % choose.randrange(1, 1025)
+        assert _divisors(number, 1024) == [n for n in range(1, 1025) if number % n == 0]

@@ -27,7 +27,7 @@ from clenv.backends.cuda.kernel.launcher import CudaCall, CudaLauncher
 from clenv.backends.cuda.lanes import Event, Lane
 from clenv.backends.cuda.memory.allocation import Pinned
 from clenv.backends.cuda.memory.array import CudaArray
-from clenv.backends.cuda.memory.neighbours import Neighbours
+from clenv.backends.cuda.memory.neighbours import Neighbours, private_contexts
 from clenv.backends.cuda.memory.order import OpenStream
 from clenv.backends.cuda.memory.pool import MemoryPool
 from clenv.backends.cuda.memory.transfers import copying, filling
@@ -69,6 +69,8 @@ class OpenContext:
         try:
             apply_settings(self.native, request.entry.keys.cuda, set_flags)
             own, queues = int(reference.raw), request.entry.queues
+            if request.adopted or not request.entry.keys.cuda.primary:
+                private_contexts.add(own)
             neighbours = Neighbours(
                 own, shared_with, int(self.devices[0]), reference, self.lifetime
             )
@@ -146,13 +148,13 @@ class OpenContext:
         view = view_of(array, self._streams[queue])
         return view.shape, view.dtype
 
-    def copy(self, site: Site, target: Any, source: Any) -> None:
+    def copy(self, site: Site, target: Any, source: Any, waits: bool = False) -> None:
         stream, host = (
             self._streams[site.queue],
             target if isinstance(target, np.ndarray) else source,
         )
         self.lifetime.submit(copying(site, stream, target, source))
-        if isinstance(host, np.ndarray) and not isinstance(owner_of(host), Pinned):
+        if waits or (isinstance(host, np.ndarray) and not isinstance(owner_of(host), Pinned)):
             stream.finish()
 
     def fill(self, site: Site, array: Any, item: bytes) -> None:

@@ -161,11 +161,12 @@ class OpenContext:
             raise not_contiguous(array.flags.f_contiguous)
         return array.shape, array.dtype
 
-    def copy(self, site: Site, target: Any, source: Any) -> None:
+    def copy(self, site: Site, target: Any, source: Any, waits: bool = False) -> None:
         lane = self._lane(site.queue)
         host = target if isinstance(target, np.ndarray) else source
-        waits = isinstance(host, np.ndarray) and not isinstance(owner_of(host), cl.MemoryMap)
-        self._transfer(copying(site, lane, target, source), lane, waits)
+        if not waits and isinstance(host, np.ndarray):
+            waits = not isinstance(owner_of(host), cl.MemoryMap)
+        self._transfer(copying(site, lane, target, source, waits), lane, waits)
 
     def fill(self, site: Site, array: Any, item: bytes) -> None:
         lane = self._lane(site.queue)
@@ -179,7 +180,7 @@ class OpenContext:
             if not lane.in_order:
                 cl.enqueue_barrier(lane.queue)
             if waits:
-                event.wait()
+                event.wait()  # a blocking write may return once the driver has taken the data
             else:
                 lane.queue.flush()
                 lane.keep(event)

@@ -91,10 +91,18 @@ def test_a_cooperative_launch_can_synchronize_its_grid(info):
     kernel, n = info.compile(source=source).kernel("total"), info.to_device([0, 10**6]).view("i4")
     info.fill(n[1:], 10**6)
     kernel(n, size=4096, group=64, cooperative=True)
-    kernel(n, size=4096, group=64)
     assert info.to_host(n)[:2].tolist() == [4096, 4096]
     with pytest.raises(LaunchError, match=r"all 100000 blocks to run at once.*holds \d+"):
         kernel(n, grid=100_000, group=64, cooperative=True)
+
+
+def test_one_launchs_attributes_do_not_stay_for_the_next(info):
+    counted(info, "", size=1)
+    kernel, n = info.compile(source=COUNT.format("")).kernel("count"), info.zeros(2, "i4")
+    kernel(n, size=64, group=32, cluster=2)
+    kernel(n, size=64, group=32, cooperative=True)
+    kernel(n, grid=100_001, group=32)
+    assert info.to_host(n).tolist() == [128 + 32 * 100_001, 1]
 
 
 def test_cupys_texture_object_is_a_texture(info):

@@ -61,18 +61,22 @@ class HostLauncher(Launcher):
 class HostCall(Call):
     setter = None
 
+    def __init__(self, launcher, count):
+        super().__init__(launcher, count)
+        self.values = {}
+
     def reader(self, index, slot, kind):
-        return id  # any object will do
+        return lambda value: self.values.update({index: value})
 
     def place(self, size, group):
         self.size = size
 
     def run(self):
         for index in range(self.size):
-            self.launcher.function(index, *self.arguments)
+            self.launcher.function(index, *self.values.values())
 
     def clear(self):
-        self.arguments = ()
+        self.values.clear()
 
 
 class Context:
@@ -97,7 +101,7 @@ class Context:
     def inspect(self, queue, array):
         return array.shape, array.dtype
 
-    def copy(self, site, target, source):
+    def copy(self, site, target, source, waits=False):
         target[...] = source
 
     def finish(self, queue):

@@ -7,13 +7,14 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from clenv.backends.cuda.driver import cu
-from clenv.backends.cuda.memory.array import CudaArray, parts_of
-from clenv.backends.cuda.memory.neighbours import PAGE_BITS
+from clenv.backends.cuda.memory.array import CudaArray
+from clenv.backends.cuda.memory.neighbours import PAGE_BITS, private_contexts
 from clenv.backends.cuda.memory.order import Memories, OpenStream
 from clenv.backends.cuda.memory.views import View, note_use, view_of
 from clenv.launch.elements import Elements
@@ -41,16 +42,17 @@ def handle_of(kind: type) -> Callable[[Any], int] | None:
 
 
 class Pointer:
-    """Makes the readers for one pointer. `put` sets it to an address.
+    """Makes the readers for one pointer. Its address goes in `words[at]`.
 
     `read` takes any array. The readers of ours, CuPy's and torch's make the same checks from the
     arrays' own attributes, which is ten times as quick, and leave what fails them to `read`.
     """
 
     def __init__(
-        self, put: Reader, slot: Slot | None, stream: OpenStream, memories: Memories
+        self, words: memoryview, at: int, slot: Slot | None, stream: OpenStream, memories: Memories
     ) -> None:
-        self._put, self._slot, self._stream, self._memories = put, slot, stream, memories
+        self._words, self._at, self._put = words, at, partial(words.__setitem__, at)
+        self._slot, self._stream, self._memories = slot, stream, memories
         self._elements = Elements(slot)
         self._writes = slot is None or not slot.const
         self._note = (memories.written if self._writes else memories.read).append
@@ -88,63 +90,88 @@ class Pointer:
         self._put(address)
 
     def _ours(self) -> Reader:
-        put, note, mask, elements = self._put, self._note, self._mask, self._elements
+        words, at, note, mask, elements = (
+            self._words,
+            self._at,
+            self._note,
+            self._mask,
+            self._elements,
+        )
         fitting, neighbours = elements.fitting, self._stream.neighbours
+        self._memories.watched = neighbours.libraries
 
-        def read(array: CudaArray) -> object:
-            memory, address = parts_of(array)
-            if memory.stream.neighbours is not neighbours or address & mask:
-                return self.read(array)
-            if array.dtype not in fitting:
+        def read(array: CudaArray) -> None:
+            memory, words[at] = array._memory, array._address  # noqa: SLF001
+            if memory.stream.neighbours is not neighbours or (mask and words[at] & mask):
+                self.read(array)
+            elif array.dtype not in fitting:
                 elements.check(array.dtype, array.shape)
             note(memory)
-            return put(address)
 
         return read
 
     def _cupys(self) -> Reader:
-        put, note, mask, elements = self._put, self._note, self._mask, self._elements
+        words, at, note, mask, elements = (
+            self._words,
+            self._at,
+            self._note,
+            self._mask,
+            self._elements,
+        )
         fitting, neighbours, alone = elements.fitting, self._stream.neighbours, self._stream.alone
         device, pages = neighbours.device, neighbours.pages
-        meet, library = self._memories.libraries.add, neighbours.library("cupy")
+        self._memories.meet(neighbours.library("cupy"), neighbours)
 
-        def read(array: Any) -> object:
+        def read(array: Any) -> None:
             data = array.data
-            address = data.ptr
-            here = data.device_id == device and address >> PAGE_BITS in pages
-            if not (here and array._c_contiguous) or address & mask:  # noqa: SLF001
-                return self.read(array)
-            if array.dtype not in fitting:
+            words[at] = address = data.ptr
+            if (
+                data.device_id != device
+                or not array._c_contiguous  # noqa: SLF001
+                or (mask and address & mask)
+                or (private_contexts and address >> PAGE_BITS not in pages)
+            ):
+                self.read(array)
+            elif array.dtype not in fitting:
                 elements.check(array.dtype, array.shape)
             if not alone:
                 note(neighbours.usage(data.mem.ptr))
-            meet(library)
-            return put(address)
 
         return read
 
     def _torchs(self) -> Reader:
-        put, note, mask, elements = self._put, self._note, self._mask, self._elements
+        words, at, note, mask, elements = (
+            self._words,
+            self._at,
+            self._note,
+            self._mask,
+            self._elements,
+        )
         fitting, neighbours, alone = elements.fitting, self._stream.neighbours, self._stream.alone
         device, pages = neighbours.device, neighbours.pages
-        meet, library = self._memories.libraries.add, neighbours.library("torch")
-        dtypes: dict[object, np.dtype[Any]] = {}
+        self._memories.meet(neighbours.library("torch"), neighbours)
+        dtypes: dict[object, tuple[np.dtype[Any], bool]] = {}
 
-        def read(tensor: Any) -> object:
+        def read(tensor: Any) -> None:
             try:
-                dtype, address = dtypes[tensor.dtype], tensor.data_ptr()
-                here = tensor.get_device() == device and address >> PAGE_BITS in pages
-                lazy = tensor.is_neg() or (dtype.kind == "c" and tensor.is_conj())
-                plain = here and not lazy and tensor.is_contiguous() and not address & mask
+                dtype, is_complex = dtypes[tensor.dtype]
+                words[at] = address = tensor.data_ptr()
             except (KeyError, RuntimeError):  # a new dtype, or a tensor that is not dense
-                plain = False
-            if not plain:
-                return dtypes.setdefault(tensor.dtype, self.read(tensor).dtype)
-            if dtype not in fitting:
+                dtype = self.read(tensor).dtype
+                dtypes[tensor.dtype] = dtype, tensor.is_complex()
+                return
+            if (
+                tensor.get_device() != device
+                or not tensor.is_contiguous()
+                or tensor.is_neg()
+                or (is_complex and tensor.is_conj())
+                or (mask and address & mask)
+                or (private_contexts and address >> PAGE_BITS not in pages)
+            ):
+                self.read(tensor)
+            elif dtype not in fitting:
                 elements.check(dtype, tuple(tensor.shape))
             if not alone:
                 note(neighbours.usage(address - tensor.storage_offset() * dtype.itemsize))
-            meet(library)
-            return put(address)
 
         return read

@@ -21,12 +21,13 @@ _COOPERATIVE, _CLUSTER = 2, 4
 
 
 class Block:
-    """Room for arguments of these sizes. `pointers` is what the driver takes."""
+    """Room for arguments of these sizes, each from a whole word. The driver takes `pointers`."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
-        self.offsets = [0, *itertools.accumulate(sizes)]
-        self.data = ctypes.create_string_buffer(self.offsets.pop() + 1)
-        addresses = (ctypes.addressof(self.data) + offset for offset in self.offsets)
+        self.offsets = [0, *itertools.accumulate(size + -size % 8 for size in sizes)]
+        data = (ctypes.c_char * (self.offsets.pop() + 8))()
+        self.words = memoryview(data).cast("B").cast("Q")
+        addresses = (ctypes.addressof(data) + offset for offset in self.offsets)
         self.pointers = ctypes.byref((ctypes.c_void_p * len(sizes))(*addresses)) if sizes else NULL
 
 

@@ -68,16 +68,12 @@ class CudaLauncher(Launcher):
         """Choose a block with which whole clusters run exactly `size` threads."""
         if 0 in size:
             return (1,) * len(size)
-        groups, share = (
-            self.groups,
-            tuple(map(operator.floordiv, size, cluster)) if cluster else size,
-        )
-        block = dividing_block(
-            share if 0 not in share else size,
-            groups.most,
-            groups.most_along,
-            self.function.most_blocks,
-        )
+        groups, share = self.groups, size
+        if cluster:
+            share = tuple(
+                max(1, count // blocks) for count, blocks in zip(size, cluster, strict=False)
+            )
+        block = dividing_block(share, groups.most, groups.most_along, self.function.most_blocks)
         if (
             not self._warned
             and math.prod(block) < min(_SMALL_BLOCK, groups.most)
@@ -110,7 +106,6 @@ class CudaCall(Work, Call):
         self.configuration = Configuration(self.stream.lane.stream)
         self._launch = self._launching(self.configuration)
         self._function, self._set_shape = launcher.function, self.configuration.set_shape
-        self._libraries = self.memories.libraries
         # The last group, if it was a plain number, which cannot have changed, and its block.
         self._threads: object = self.block
         self._block: Sizes = ()
@@ -140,14 +135,15 @@ class CudaCall(Work, Call):
             return lambda value: put(pack_untyped(value, size))
         if size != 8:
             raise Refusal(f"needs a value of {size} bytes, not a pointer")
-        put = self.setter(index, "Q")
         if slot is None and number:
+            put = self.setter(index, "Q")
             return lambda value: put(number(value))
-        return Pointer(put, slot, self.stream, self.memories).reader(kind)
+        place = self.block.words, self.block.offsets[index] // 8
+        return Pointer(*place, slot, self.stream, self.memories).reader(kind)
 
     def setter(self, index: int, form: str) -> Callable[..., object]:
         pack_into = struct.Struct(f"={form}").pack_into
-        return partial(pack_into, memoryview(self.block.data), self.block.offsets[index])
+        return partial(pack_into, self.block.words, self.block.offsets[index])
 
     def place(
         self,
@@ -241,11 +237,10 @@ class CudaCall(Work, Call):
         )
 
     def clear(self) -> None:
-        self.arguments = ()
         self._written.clear()
         self._read.clear()
-        self._libraries.clear()
-        self._strangers.clear()
+        if self._strangers:
+            self._strangers.clear()
 
     def failure(self, status: int) -> ClenvError:
         name, shape, launcher = cu.CUresult(status).name, self.configuration.shape, self.launcher

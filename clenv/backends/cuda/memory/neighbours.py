@@ -21,6 +21,10 @@ ELSEWHERE = "belongs to another context. Copy it across with to_host() and to_de
 PAGE_BITS = 21  # the driver gives a context its memory in pages of 2 MiB
 _MOST_REMEMBERED = 4096
 
+# The contexts opened so far that are not a device's primary one. While there is none, an array's
+# device tells its context.
+private_contexts: set[int] = set()
+
 
 class Neighbours:
     """`context` is where they work: for a green context, the primary one.

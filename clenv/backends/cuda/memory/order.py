@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from clenv.backends.cuda.driver import LEGACY_STREAM, failure
@@ -95,13 +95,20 @@ class Memories:
     def __init__(self) -> None:
         self.written: list[Usage] = []
         self.read: list[Usage] = []
-        self.libraries: set[Current] = set()
         self.strangers: list[Stranger] = []
+        # A call keeps these two between launches: at worst it waits for a stream too many.
+        self.libraries: set[Current] = set()
+        self.watched: Sequence[Current] = ()  # all of the context's, once it has had any array
+
+    def meet(self, library: Current, neighbours: Neighbours) -> None:
+        self.libraries.add(library)
+        self.watched = neighbours.libraries
 
     def update(self, other: Memories) -> None:
         self.written[:] = dict.fromkeys(self.written + other.written)
         self.read[:] = dict.fromkeys(self.read + other.read)
         self.libraries |= other.libraries
+        self.watched = other.watched if other.watched != () else self.watched
         self.strangers += other.strangers
 
 
@@ -109,31 +116,32 @@ class Work:
     """A command, as a `Step`. `enqueue` queues it, and returns the driver's status."""
 
     enqueue: Callable[[], int]
-    recorded = False
 
     def __init__(self, site: Site, stream: OpenStream) -> None:
         self.site, self.stream = site, stream
+        self.recorded = False
         self.memories = memories = Memories()
         self._written, self._read, self._strangers = (
             memories.written,
             memories.read,
             memories.strangers,
         )
-        self._all_libraries, self._in_step = stream.neighbours.libraries, stream.in_step
+        self._in_step = stream.in_step
 
     def run(self) -> None:
         """Queue it. Most often its memory was last used in this turn, so nothing is waited for."""
-        turn = self.stream.turn
+        stream = self.stream
+        turn = stream.turn
         for usage in self._written:
             if usage.may_write is not turn:
                 return self.run_by(self.enqueue)
         for usage in self._read:
             if usage.may_read is not turn:
                 return self.run_by(self.enqueue)
-        for current_stream in self._all_libraries:
+        for current_stream in self.memories.watched:
             if current_stream() not in self._in_step:
                 return self.run_by(self.enqueue)
-        if self._strangers or self.stream.allocations or not turn.open:
+        if self._strangers or stream.allocations or not turn.open:
             return self.run_by(self.enqueue)
         if status := self.enqueue():
             raise self.failure(status)
@@ -170,7 +178,7 @@ class Work:
         libraries: Iterable[Current] = self.memories.libraries
         for usage in self._written + self._read:
             if usage.exported:
-                libraries = self._all_libraries
+                libraries = self.stream.neighbours.libraries
         streams: list[int | None] = []
         for current_stream in libraries:
             streams.append(current_stream())

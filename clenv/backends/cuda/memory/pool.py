@@ -20,7 +20,7 @@ from clenv.backends.cuda.driver import (
     may_release,
     synchronize,
 )
-from clenv.backends.cuda.lanes import Turn
+from clenv.backends.cuda.lanes import Lane, Turn
 from clenv.backends.cuda.memory.allocation import Memory
 from clenv.backends.cuda.memory.array import CudaArray
 from clenv.backends.cuda.memory.order import OpenStream
@@ -28,6 +28,7 @@ from clenv.errors import DriverError
 from clenv.launch.pools import make_room, pools
 
 _ACTION = "make a memory pool"
+_MOST_SPARES = 16
 
 
 class MemoryPool:
@@ -46,6 +47,8 @@ class MemoryPool:
         self._raws = {stream.lane: stream.native.raw for stream in streams}
         self._pool: Owned | None = None
         self._kept = 0
+        # The last block of each size that a stream freed. To reuse it saves two driver calls.
+        self._spares: dict[tuple[Lane, int], Any] = {}
         pools.add(self)
 
     def allocate(
@@ -53,12 +56,16 @@ class MemoryPool:
     ) -> CudaArray:
         """Return an array whose contents are undefined."""
         size = math.prod(shape) * dtype.itemsize
-        status, raw, turn = self._allocate(stream, size)
-        if status and status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            make_room()
-            status, raw, turn = self._allocate(stream, size, pooled=False)
-        if status:
-            raise failure(status, f"allocate {dtype} of shape {shape}")
+        if (raw := self._spares.pop((stream.lane, size), None)) is not None:
+            turn: Turn | None = stream.allocation_turn()
+            self._kept -= size
+        else:
+            status, raw, turn = self._allocate(stream, size)
+            if status and status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                make_room()
+                status, raw, turn = self._allocate(stream, size, pooled=False)
+            if status:
+                raise failure(status, f"allocate {dtype} of shape {shape}")
         memory = Memory(turn)
         memory.raw, memory.size, memory.allocated = raw, size, turn
         memory.stream, memory.pool = stream, self
@@ -108,11 +115,21 @@ class MemoryPool:
         lane = last.lane if last.lane in self._raws else memory.stream.lane
         if memory.read or lane is not last.lane:
             memory.before(lane)
-        cu.cuMemFreeAsync(memory.raw, self._raws[lane])
+        if len(self._spares) >= _MOST_SPARES:
+            self._free_spares()
+        if self._spares.setdefault((lane, memory.size), memory.raw) is not memory.raw:
+            cu.cuMemFreeAsync(memory.raw, self._raws[lane])
         self._kept += memory.size
         if self._kept > self._most:
+            self._free_spares()
             lane.synchronize()
             self._trim(self._most // 2)
+
+    def _free_spares(self) -> None:
+        with suppress(KeyError):
+            while True:
+                (lane, _), raw = self._spares.popitem()
+                cu.cuMemFreeAsync(raw, self._raws[lane])
 
     def _free_now(self, memory: Memory) -> None:
         with suppress(DriverError):
@@ -135,6 +152,7 @@ class MemoryPool:
         self._kept = kept
 
     def give_back(self) -> None:
+        self._free_spares()
         if self._pool and self._most:
             with suppress(DriverError):
                 for stream in self.streams:
@@ -145,6 +163,15 @@ class MemoryPool:
         """From now on, keep nothing, and leave the streams alone: their owner may destroy them."""
         self.give_back()
         self._most = 0
+
+    def __del__(self) -> None:
+        try:
+            while self._spares and may_release():  # it was never closed
+                with current(self._context.raw):
+                    cu.cuCtxSynchronize()
+                    cu.cuMemFree(self._spares.popitem()[1])
+        except Exception:  # after a fault or at exit, there is nothing more to do
+            return
 
 
 _creating = threading.Lock()

@@ -133,6 +133,7 @@ def view_of(value: Any, stream: OpenStream) -> View:
 def note_use(value: Any, view: View, writes: bool, stream: OpenStream, memories: Memories) -> None:
     """Note that a command uses an array, which `view_of` has described."""
     usages = memories.written if writes else memories.read
+    memories.watched = stream.neighbours.libraries
     if isinstance(value, CudaArray):
         usages.append(parts_of(value)[0])
     elif not stream.alone:

@@ -78,7 +78,7 @@ class OpenCLLauncher(Launcher):
 
 
 class OpenCLCall(Work, Call):
-    """A launch. Its operands are a kernel, a size, a group and an offset."""
+    """A launch. Its operands are those of `enqueue_nd_range_kernel`."""
 
     launcher: OpenCLLauncher
     refused_by_driver = cl.Error
@@ -89,24 +89,48 @@ class OpenCLCall(Work, Call):
         self._kernel = kernel
         self._set_bytes = kernel._set_arg_buf if PRIVATE_SETTERS else kernel.set_arg  # noqa: SLF001
         self._local_sizes = [0] * kernel.num_args
+        self._numbers: list[object] = [None] * kernel.num_args  # those that the kernel now has
         self._parts = self.memories.parts
+        self._groups = launcher.groups
+        self._flushes = not launcher.lane.quirks.starts_unflushed
 
     def reader(self, index: int, slot: Slot | None, kind: type) -> Reader:
         if slot is not None and slot.kind == "value":
             return self.value_reader(index, slot, kind)
         put, set_bytes = partial(self._kernel.set_arg, index), self._set_bytes
         read = object_reader(put, slot, kind, self.memories)
-        if read and read is put and issubclass(kind, cl.LocalMemory):
-            return partial(_read_local, put, self._local_sizes, index, self.launcher.local_room)
+        if read is put and issubclass(kind, cl.LocalMemory):
+            return self._local_reader(index, is_known=slot is not None and slot.kind == "local")
         return read or (lambda value: set_bytes(index, pack_untyped(value)))
+
+    def _local_reader(self, index: int, is_known: bool) -> Reader:
+        kernel, sizes, room = self._kernel, self._local_sizes, self.launcher.local_room
+
+        def read(memory: cl.LocalMemory) -> None:
+            size = memory.size
+            if not (is_known and size and size == sizes[index]):  # set_arg is slow to reach these
+                kernel.set_arg(index, memory)
+                sizes[index] = size
+            # PoCL 3 aborts the process when local memory runs out.
+            if (lacking := sum(sizes[: index + 1]) - room) > 0:
+                raise Refusal(f"needs {lacking} more bytes of local memory than there are")
+
+        return read
 
     def setter(self, index: int, form: str) -> Callable[..., object]:
         set_bytes, pack = self._set_bytes, struct.Struct(f"={form}").pack
-        if form.endswith("s"):
-            return partial(set_bytes, index)
-        if len(form) == 1:
-            return lambda number: set_bytes(index, pack(number))
-        return lambda *numbers: set_bytes(index, pack(*numbers))
+        numbers = self._numbers
+
+        def set_number(number: object) -> None:
+            if number is not numbers[index]:  # a number, or bytes, which cannot have changed
+                set_bytes(index, pack(number))
+                numbers[index] = number
+
+        def set_lanes(*lanes: object) -> None:
+            numbers[index] = None
+            set_bytes(index, pack(*lanes))
+
+        return set_number if len(form) == 1 or form.endswith("s") else set_lanes
 
     def place(
         self,
@@ -119,66 +143,54 @@ class OpenCLCall(Work, Call):
     ) -> None:
         if unknown:
             raise unknown_options(unknown, "OpenCL", "wait_for= and offset=")
-        items, groups = extent("size", size), self.launcher.groups
+        items, groups = extent("size", size), self._groups
         start = None if offset is None else extent("offset", offset)
         if start is not None and len(start) != len(items):
             raise Refusal(f"offset={offset!r} needs {len(items)} dimension(s), as many as size=")
         local = None
         if groups.required or not (group is None or (exact and is_auto(group))):
             local = groups.choose(group, items)
-            if any(map(operator.mod, items, local)):
+            if items[0] % local[0] or (len(items) > 1 and any(map(operator.mod, items, local))):
                 if exact:
                     raise not_exact(items, local)
                 items = tuple([n + -n % step for n, step in zip(items, local, strict=True)])
-        self.operands = self._kernel, items, local, start
+        events = None if wait_for is None else self._events(wait_for)
+        self.operands = self._queue, self._kernel, items, local, start, events
         self.enqueue = _nothing if 0 in items else cl.enqueue_nd_range_kernel
-        self.wait_for = () if wait_for is None else self._events(wait_for)
 
     def _events(self, given: Any) -> list[cl.Event]:
-        events = [given] if type(given) is cl.Event else given
-        if type(events) is not list or not _EVENT.issuperset(map(type, events)):
-            events = list(points_in(given))
-            if not all(isinstance(event, cl.Event) for event in events):
-                raise Refusal(f"wait_for= takes pyopencl events or marks, not {given!r}")
-        if not self.launcher.lane.quirks.starts_unflushed:
+        events = given[:] if type(given) is list else [given]
+        for event in events:
+            if type(event) is not cl.Event:
+                events = list(points_in(events))
+                if not all(isinstance(one, cl.Event) for one in events):
+                    raise Refusal(f"wait_for= takes pyopencl events or marks, not {given!r}")
+                break
+        if self._flushes:
             self.launcher.lane.start(events)
-        return events[:]
+        return events
 
     def waiting_for(self, events: Any) -> Step:
         step = copy.copy(self)
         try:
-            step.wait_for = [*self.wait_for, *self._events(events)]
+            step.operands = *self.operands[:-1], [*(self.operands[-1] or ()), *self._events(events)]
         except Refusal as refusal:
             raise self.launcher.bad_launch(refusal) from None
         return step
 
     def clear(self) -> None:
-        self.arguments = ()
         self.uses.clear()
         if self.extras or self._parts:
             self.extras.clear()
             self._parts.clear()
 
     def failure(self, error: cl.Error) -> ClenvError:
-        _, size, group, _ = self.operands
+        size, group = self.operands[2:4]
         message = f"the driver refused size={size}, group={group} ({error})"
         too_large = group is not None and math.prod(group) > self.launcher.groups.most
         if isinstance(error, cl.LogicError) or too_large:
             return self.launcher.bad_launch(message + ". Try a smaller group" * too_large)
         return DriverError(f"kernel {self.site.name!r}: {message}. Try smaller arrays or groups.")
-
-
-_EVENT = frozenset({cl.Event})
-
-
-def _read_local(
-    put: Reader, sizes: list[int], index: int, room: int, memory: cl.LocalMemory
-) -> None:
-    # PoCL 3 aborts the process when local memory runs out.
-    sizes[index] = memory.size
-    if (lacking := sum(sizes[: index + 1]) - room) > 0:
-        raise Refusal(f"needs {lacking} more bytes of local memory than there are")
-    put(memory)
 
 
 def _nothing(queue: cl.CommandQueue, *operands: Any) -> cl.Event:

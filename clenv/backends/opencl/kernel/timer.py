@@ -62,7 +62,7 @@ class OpenCLTimer:
             self._origins = [origins[device] for device in devices]
 
     def __call__(self, step: Work) -> tuple[cl.Event, Timing]:
-        if step.operands and 0 in step.operands[1]:
+        if step.site.copied is None and 0 in step.operands[2]:
             return step.run(), _Instant(time.perf_counter())
         index = step.site.queue
         queue, timed = self._queues[index], self._timed[index]

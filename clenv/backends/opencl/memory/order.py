@@ -82,15 +82,14 @@ class Memories:
 
 
 class Work:
-    """A command, as a `Step`. It is queued by `enqueue(queue, *operands, wait_for)`."""
+    """A command, as a `Step`. `enqueue` takes its `operands`: first a queue, and last events."""
 
     enqueue: Callable[..., cl.Event]
-    operands: tuple[Any, ...] = ()
-    wait_for: Sequence[cl.Event] = ()
-    recorded = False
 
     def __init__(self, site: Site, lane: Lane) -> None:
         self.site = site
+        self.recorded = False
+        self.operands: tuple[Any, ...] = (lane.queue, None)
         self.memories = memories = Memories(lane)
         self.uses, self.extras, self._key, self._queue = (
             memories.uses,
@@ -108,7 +107,7 @@ class Work:
         if self.extras:
             return self.run_on(self._queue)
         try:
-            event = self.enqueue(self._queue, *self.operands, self.wait_for or None)
+            event = self.enqueue(*self.operands)
         except cl.Error:
             return self.run_on(self._queue)  # which makes room, or explains
         for events, last, usage, writes in uses:
@@ -120,7 +119,8 @@ class Work:
 
     def run_on(self, queue: cl.CommandQueue, after: Sequence[cl.Event] = ()) -> cl.Event:
         """Queue it after all that it depends on, on its own queue or on one that stands for it."""
-        lane, waits = self.memories.lane, [*self.wait_for, *after]
+        _, *operands, wait_for = self.operands
+        lane, waits = self.memories.lane, [*(wait_for or ()), *after]
         try:
             alone = [self._depend(use, waits) for use in self.uses]
             # An application's own queue may have work on its arrays that left no event.
@@ -130,10 +130,10 @@ class Work:
             waits += map(cl.enqueue_marker, visited)
             lane.start(waits)
             try:
-                event = self.enqueue(queue, *self.operands, waits)
+                event = self.enqueue(queue, *operands, waits)
             except cl.MemoryError:  # most drivers allocate on first use
                 make_room()
-                event = self.enqueue(queue, *self.operands, waits)
+                event = self.enqueue(queue, *operands, waits)
             for (events, last, usage, _), first in zip(self.uses, alone, strict=True):
                 if first:
                     last.clear()

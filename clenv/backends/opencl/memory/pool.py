@@ -88,7 +88,8 @@ class BufferPool:
         if not lane.quirks.counts_queued_work:
             ours = usage.last.get(lane.key)
             freed.others.extend(e for e in (*usage.events, *usage.last.values()) if e is not ours)
-            for queue in lane.queues:
+            freed.own.extend([ours] if ours else ())
+            for queue in lane.queues if len(lane.queues) > 1 or not lane.in_order else ():
                 ordered = queue is lane.queue and lane.in_order
                 (freed.own if ordered else freed.others).append(cl.enqueue_marker(queue))
                 queue.flush()

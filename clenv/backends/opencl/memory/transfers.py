@@ -14,10 +14,10 @@ from clenv.launch.elements import check_apart, doublings
 from clenv.launch.steps import Site
 
 _PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
-_MOST_FILLED = 1 << 30  # at once: NVIDIA's driver fills 2 GiB or more wrongly
+_FARTHEST_FILL = 2**31 - 1  # NVIDIA's driver (580) faults when it fills past 2 GiB
 
 
-def copying(site: Site, lane: Lane, target: Any, source: Any) -> Work:
+def copying(site: Site, lane: Lane, target: Any, source: Any, blocks: bool) -> Work:
     """Prepare a copy between equal contiguous arrays, of which one may be numpy's."""
     work = Work(site, lane)
     ends: list[Any] = []
@@ -25,7 +25,7 @@ def copying(site: Site, lane: Lane, target: Any, source: Any) -> Work:
     for array, offset in ((target, "dst_offset"), (source, "src_offset")):
         if isinstance(array, np.ndarray):
             ends.append(array.reshape(-1).view(np.uint8))
-            keywords["is_blocking"] = False
+            keywords["is_blocking"] = blocks
         else:
             ends.append(_buffer(work, array, writes=offset == "dst_offset"))
             keywords[offset] = array.offset
@@ -43,10 +43,8 @@ def filling(site: Site, lane: Lane, array: Array, item: bytes) -> Work:
     buffer, start, size = _buffer(work, array, writes=True), array.offset, array.nbytes
 
     def by_pattern(queue: cl.CommandQueue, waits: Any) -> cl.Event:
-        for done in range(0, size, _MOST_FILLED):
-            count, pattern = min(_MOST_FILLED, size - done), np.frombuffer(item, np.uint8)
-            waits = [cl.enqueue_fill_buffer(queue, buffer, pattern, start + done, count, waits)]
-        return waits[0]  # type: ignore[no-any-return]
+        pattern = np.frombuffer(item, np.uint8)
+        return cl.enqueue_fill_buffer(queue, buffer, pattern, start, size, waits)
 
     def by_doubling(queue: cl.CommandQueue, waits: Any) -> cl.Event:
         event = cl.enqueue_copy(
@@ -60,9 +58,8 @@ def filling(site: Site, lane: Lane, array: Array, item: bytes) -> Work:
             )
         return event
 
-    work.enqueue = (
-        by_pattern if len(item) in _PATTERN_SIZES and not start % len(item) else by_doubling
-    )
+    fits = len(item) in _PATTERN_SIZES and not start % len(item) and start + size <= _FARTHEST_FILL
+    work.enqueue = by_pattern if fits else by_doubling
     return work
 
 
