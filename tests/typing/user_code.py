@@ -25,11 +25,16 @@ def use(info: clenv.EnvInfo, theirs: pyopencl.array.Array, options: dict[str, An
     kernel.shared = kernel.attributes["num_regs"]
     info.copy(array.view("f4"), np.zeros(8, "f4"))
     info.copy(theirs, Tensor())
+    info.fill(info.zeros((2, 2), info.dtype("Params")).reshape(-1)[1:], {"a": 1})
+    kernel(array, size=7, group="auto", exact=False, cooperative=True, cluster=2)
+    mark: clenv.Mark = info.mark()
+    info.wait_for(mark)
     with info.record() as recording:
         kept: clenv.Recording = recording
 
     kernel(array, szie=4)  # wrong
     kernel.bind(array, size="4")  # wrong
+    kernel(array, size=4, group="best")  # wrong
     info.compile(sorces="a.cl")  # wrong
     print(array.shap)  # wrong
     info.to_host("x")  # wrong
