@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import yaml
 from common import interleaved, platforms, report
 
 from clenv import EnvBuilder
-from clenv.sources.flat_text import flatten
+from clenv.sources.staging import stage
 
 CACHES = (
     "CLENV_CACHE_DIR",
@@ -98,7 +99,15 @@ def published_sources() -> list[str]:
         n: e["program"] for n, e in listed.items() if e["api"] == "opencl" and "kernel_names" in e
     }
     recipe = EnvBuilder.from_dict({"programs": programs})._recipe
-    return [flatten(snapshots["opencl"]).text for snapshots in recipe.snapshots]
+    staged = (stage(snapshots["opencl"]) for snapshots in recipe.snapshots)
+    return [with_headers(one.source(), one.copies) for one in staged]
+
+
+def with_headers(text: str, copies: dict) -> str:
+    """Write each header out where it is included."""
+    return re.sub(
+        r'#include "(clenv_\w+)"', lambda match: with_headers(copies[match[1]].text, copies), text
+    )
 
 
 def write_lab(folder: Path, sections: dict, starts: list[str], lines: int) -> None:

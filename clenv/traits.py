@@ -7,6 +7,22 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
+class Dialect:
+    """Where one compiler's preprocessor differs from another's."""
+
+    trigraphs: bool = False
+    spaced_splices: bool = False
+    """Whether a backslash joins lines even with spaces after it."""
+    raw_strings: bool = False
+    digit_separators: bool = False
+    options_lose_quotes: bool = False
+    """Whether double quotes in an option may only group words."""
+    siblings_share_place: bool = False
+    """Whether #include_next, in a header found beside its includer, goes on from the includer's
+    place in the search order. If not, it starts at the first folder."""
+
+
+@dataclass(frozen=True, slots=True)
 class Traits:
     """Each backend's `traits.py` has one, called TRAITS, and imports nothing else of clenv's."""
 
@@ -38,3 +54,5 @@ class Traits:
     """For the doctor: what variables do to builds, clenv's or others'."""
     header_folders: tuple[str, ...] = ()
     """Folders that are searched for headers after the program's own."""
+    dialect: Dialect = Dialect()
+    """How its compiler reads source, unless an option names another standard."""

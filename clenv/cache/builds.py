@@ -12,6 +12,10 @@ from clenv.cache.store import Entry
 from clenv.errors import ClenvError
 from clenv.sources.snapshot import Snapshot
 
+# Part of every `cache_key`. Raise it when the same snapshot comes to be built differently. It is
+# not in `key`, under which released bundles keep their binaries.
+BUILD_FORMAT = 1
+
 # JSON data with at least "kernels" and "log", and the binaries that it tells of.
 Saved = tuple[dict[str, Any], tuple[bytes, ...]]
 
@@ -76,11 +80,11 @@ def build(compiler: Compiler, bundled: Mapping[str, Entry], ahead_of_time: bool 
     return Built(code, cached, started, replace(entry, key=key), cache_key)
 
 
-def worth_a_thread(make: Callable[[], Compiler], bundled: Mapping[str, Entry]) -> bool:
+def worth_a_thread(make: Callable[[], Compiler | None], bundled: Mapping[str, Entry]) -> bool:
     """Would building beside other programs save time? Any mistake is left for `build` to report."""
     try:
         compiler = make()
-        if not compiler.gains_from_threads or compiler.key in bundled:
+        if not compiler or not compiler.gains_from_threads or compiler.key in bundled:
             return False
         return compiler.key is None or not store.holds(compiler.cache_key())
     except ClenvError:

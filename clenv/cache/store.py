@@ -23,7 +23,7 @@ from clenv.config.reading.scalars import byte_size
 from clenv.sources.snapshot import Snapshot
 
 DEFAULT_LIMIT = 1 << 30
-# Part of every key. Raise it when an entry's layout or the code put around a source changes.
+# Part of every key, bundles' too. Raise it only when an entry's layout changes.
 _FORMAT = 2
 _ABANDONED_AFTER = 3600  # seconds
 _ENTRY = ".entry"

@@ -17,6 +17,7 @@ from clenv.config.dump import dump_config
 from clenv.config.layers.profiles import PROFILE_VARIABLE, split_names
 from clenv.config.layout import Config, ProgramEntry
 from clenv.config.loader import load_dump
+from clenv.config.reading import files
 from clenv.config.reading.files import StrPath
 from clenv.errors import ConfigError, Location, Problem
 from clenv.reproduce.archive import damaged, stays_inside, unzipped, zipped
@@ -100,10 +101,9 @@ def _pack_unit(unit: Snapshot, members: dict[str, bytes]) -> PackedUnit:
     return PackedUnit(
         sources=unit.roots,
         files=tuple(
-            (name, PackedFile(member=add(name, file.text.encode()), includes=file.includes))
+            (name, PackedFile(member=add(name, files.encode(file.text)), includes=file.includes))
             for name, file in unit.files.items()
         ),
-        header_macros=tuple(sorted(unit.header_macros)),
         binary=None if unit.binary is None else add("<binary>", unit.binary),
     )
 
@@ -147,16 +147,15 @@ def _unpack(
     program: ProgramEntry, manifest: Bundle, members: Mapping[str, bytes]
 ) -> dict[Api, Snapshot]:
     def code(api: Api, unit: PackedUnit) -> Snapshot:
-        files = {
-            name: SourceFile(members[file.member].decode(errors="replace"), file.includes)
+        texts = {
+            name: SourceFile(members[file.member].decode(errors="surrogateescape"), file.includes)
             for name, file in unit.files
         }
-        targets = [i.target for file in files.values() for i in file.includes if i.target]
-        if missing := [name for name in (*unit.sources, *targets) if name not in files]:
+        targets = [i.target for file in texts.values() for i in file.includes if i.target]
+        if missing := [name for name in (*unit.sources, *targets) if name not in texts]:
             raise damaged(f"it lacks {missing[0]!r}")
         binary = None if unit.binary is None else members[unit.binary]
-        macros = frozenset(unit.header_macros)
-        return Snapshot(program.name, api, unit.sources, files, binary, header_macros=macros)
+        return Snapshot(program.name, api, unit.sources, texts, binary)
 
     def snapshot(api: Api) -> Snapshot:
         codes = [code(api, unit) for unit in manifest.programs[program.name][api]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -15,8 +16,8 @@ from clenv.config.reading.files import portable_name
 from clenv.config.reading.tree import KeyPath
 from clenv.reproduce.formats import CodeRecord, Sources, UnitRecord
 from clenv.reproduce.recipe import Recipe
-from clenv.sources.flat_text import define_lines
 from clenv.sources.snapshot import Snapshot
+from clenv.sources.staging import define_lines
 from clenv.sources.tokens import code_digest, sees_layout
 
 # The other keys of a program are recorded as the compiler gets them.
@@ -63,9 +64,18 @@ def _describe_unit(unit: Snapshot) -> UnitRecord:
         names[name] = short if uses[short] == 1 else f"{short} ({uses[short]})"
     texts = {names[name]: file.text for name, file in unit.files.items()}
     exact = sees_layout([*texts.values(), *define_lines(unit), *unit.options])
+    # The same files give other code in another order, so where #include_next leads counts too.
+    chains = {
+        names[name]: "".join(
+            f"\n#next {include.visit} {json.dumps(names[include.target])}"
+            for include in file.includes
+            if include.onward and include.target in names
+        )
+        for name, file in unit.files.items()
+    }
     return UnitRecord(
         sources=tuple(names[name] for name in unit.roots),
-        files={name: code_digest(texts[name], exact) for name in sorted(texts)},
+        files={name: code_digest(texts[name] + chains[name], exact) for name in sorted(texts)},
         binary=None if unit.binary is None else hashlib.sha256(unit.binary).hexdigest(),
         defines={name: _without_paths(value) for name, value in sorted(unit.defines.items())},
         options=tuple(map(_without_paths, unit.options)),

@@ -1,87 +1,163 @@
-"""Just enough of the C preprocessor to find directives. Conditions are never evaluated."""
+"""Finding the directives in source text, as a compiler's lexer does."""
 
 from __future__ import annotations
 
+import bisect
 import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-# Every repeat is possessive, and nothing that opens can fail to close, so the time is linear.
-_SPLICE = r"\\[ \t]*+\n"
-_KEPT = "|".join(
-    (
-        r"\#[ \t]*+include[ \t]*+<[^<>\n]*+>",
-        r"\b\d(?:'?\w|\.)*+",  # the apostrophe of 1'000 opens nothing
-        r'\b(?:u8|[uUL])?R"(?P<tag>[^\s()\\]{0,16}+)\(.*?(?:\)(?P=tag)"|\Z)',
-        # As for compilers, a quote that is not closed runs to the end of its line.
-        *(rf"{q}(?:[^{q}\\\n]++|{_SPLICE}|\\(?:{_SPLICE})*+[^\n]?)*+{q}?" for q in "\"'"),
-    )
-)
-_FIRST = r"""(?=[#\d"'/\\uULR])"""  # passes over most characters with one test
-_COMMENT = rf"//(?:[^\\\n]++|{_SPLICE}|\\)*+|/\*.*?(?:\*/|(?P<unclosed>\Z))"
-_TOKEN = re.compile(rf"{_FIRST}(?:({_KEPT})|{_COMMENT}|{_SPLICE})", re.DOTALL)
-_DIRECTIVE = re.compile(r"^[ \t\f\v]*+(#[ \t]*+(\w+)[ \t]*+([^\n]*))", re.MULTILINE)
+from clenv.apis import Api, traits
+from clenv.traits import Dialect
 
 OPENING = ("if", "ifdef", "ifndef")
 BRANCHING = ("elif", "elifdef", "elifndef", "else")
+INCLUDING = ("include", "include_next", "import")
+
+# For text whose compiler is not known. Locks' hashes depend on it.
+_ANY = Dialect(spaced_splices=True, raw_strings=True, digit_separators=True)
+_TRIGRAPHS = dict(zip("=/'()!<>-", "#\\^[]|{}~", strict=True))
+_DIRECTIVE = re.compile(r"\n[ \t\f\v]*+((?:#|%:)[ \t\f\v]*+(\w+)[ \t\f\v]*+([^\n]*))")
 
 
 class Directive(NamedTuple):
-    """`text[start:end]` is the directive; its logical line, with comments, ends at `line_end`."""
+    """`text[start:end]` is the directive. `rest` follows its word, with no comment or splice."""
 
     word: str
     rest: str
     start: int
     end: int
-    line_end: int
 
 
-def blank_comments(text: str) -> str:
+def dialect_of(api: Api, options: Sequence[str]) -> Dialect:
+    """Return how an API's compiler reads text, under the language standard in these options."""
+    dialect = traits(api).dialect
+    if standards := re.findall(r"""std[= ]["']?(?:cl)?c\+\+(\d*)""", " ".join(options).lower()):
+        year = standards[-1]
+        return replace(dialect, raw_strings=year != "03", digit_separators=year not in ("03", "11"))
+    return dialect
+
+
+def _as_needed(text: str, dialect: Dialect) -> Dialect:
+    """Leave out what this text has no use for. It lexes faster, and alike for more compilers."""
+    return Dialect(
+        trigraphs=dialect.trigraphs and "??" in text,
+        spaced_splices=dialect.spaced_splices and bool(re.search(r"\\[ \t]++\n|\?\?/", text)),
+        raw_strings=dialect.raw_strings and bool(re.search(r'R"\S{0,16}\(', text)),
+        digit_separators=dialect.digit_separators and _may_separate_digits(text),
+    )
+
+
+def _may_separate_digits(text: str) -> bool:
+    quotes = (match.start() for match in re.finditer(r"'(?<=[\w.]')\w", text))
+    backwards = (text[max(quote - 64, 0) : quote][::-1] for quote in quotes)
+    return any(re.match(r"[\w.]*\d\b|[\w.]{64}", before) for before in backwards)
+
+
+@cache
+def _lexer(dialect: Dialect) -> re.Pattern[str]:
+    # Every repeat is possessive, and nothing that opens can fail to close, so the time is linear.
+    # It is several times shorter while each alternative starts with one fixed character.
+    splice = r"\\[ \t]*+\n" if dialect.spaced_splices else r"\\\n"
+    bracketed = r"[ \t]*+<[^<>\n]*+>"
+    alternatives = [
+        *(rf"{sign}[ \t]*+(?:include(?:_next)?|import){bracketed}" for sign in ("#", "%:")),
+        rf"__has_include(?:_next)?[ \t]*+\({bracketed}",
+        *[r"\b\d(?:'?\w|\.)*+"] * dialect.digit_separators,  # the ' of 1'000 opens nothing
+        *[r'\b(?:u8|[uUL])?R"(?P<tag>[^\s()\\]{0,16}+)\(.*?(?:\)(?P=tag)"|\Z)']
+        * dialect.raw_strings,
+        # As for compilers, a quote that is not closed runs to the end of its line.
+        *(rf"{q}(?:[^{q}\\\n]++|{splice}|\\(?:{splice})*+[^\n]?)*+{q}?" for q in "\"'"),
+        rf"//(?:[^\\\n]++|{splice}|\\)*+",
+        r"/\*.*?(?:\*/|(?P<unclosed>\Z))",
+        splice,
+    ]
+    return re.compile("|".join(alternatives), re.DOTALL)
+
+
+def blank_comments(text: str, dialect: Dialect = _ANY) -> str:
     """Turn comments and line continuations into spaces, so that offsets stay as they are."""
-    return _TOKEN.sub(_blank, text)
+    return _lexer(_as_needed(text, dialect)).sub(_blank, text)
 
 
 def _blank(match: re.Match[str]) -> str:
+    token = match[0]
     # What follows a line break inside a literal starts no line.
-    return match[1].replace("\n", " ") if match[1] else " " * len(match[0])
+    return " " * len(token) if token[0] in "/\\" else token.replace("\n", " ")
 
 
-def unclosed_comment(text: str) -> int | None:
+def with_comments(text: str, change: Callable[[str], str], dialect: Dialect) -> str:
+    """Return the text with each comment changed."""
+    lexer = _lexer(_as_needed(text, dialect))
+    return lexer.sub(lambda m: change(m[0]) if m[0][0] == "/" else m[0], text)
+
+
+def unclosed_comment(text: str, dialect: Dialect) -> int | None:
     """Return the line of a comment that is still open at the end of the text."""
     if text.rfind("/*") < 0 or text.rfind("*/") > text.rfind("/*") + 1:
         return None
-    opened = (match.start() for match in _TOKEN.finditer(text) if match["unclosed"] is not None)
+    opened = (m.start() for m in _lexer(dialect).finditer(text) if m["unclosed"] is not None)
     return next((text.count("\n", 0, start) + 1 for start in opened), None)
 
 
-def scan(text: str) -> list[Directive]:
+def joined(text: str, dialect: Dialect) -> tuple[str, Callable[[int], int]]:
+    """Return the text without splices or trigraphs, and where each of its characters was."""
+    gap = r"[ \t]*+" * dialect.spaced_splices
+    pattern = rf"\\{gap}\n"
+    if dialect.trigraphs and "??" in text:
+        pattern += rf"|\?\?/{gap}\n|\?\?([=/'()!<>-])"
+    places, lost = [0], [0]
+
+    def join(match: re.Match[str]) -> str:
+        kept = _TRIGRAPHS[match[1]] if match.lastindex else ""
+        lost.append(lost[-1] + len(match[0]) - len(kept))
+        places.append(match.end() - lost[-1])
+        return kept
+
+    return re.sub(pattern, join, text), lambda at: at + lost[bisect.bisect(places, at) - 1]
+
+
+def scan(text: str, dialect: Dialect = _ANY) -> tuple[Directive, ...]:
     """Return the directives outside comments, in order."""
-    return [
-        Directive(m[2], m[3].rstrip(), m.start(1), m.start(1) + len(m[1].rstrip()), m.end())
-        for m in _DIRECTIVE.finditer(blank_comments(text))
-    ]
+    return _scan(text, _as_needed(text, dialect))
 
 
-def guard_of(text: str) -> str | None:
-    """Return the macro of an include guard that wraps the whole text."""
-    found = scan(text)
+@lru_cache(maxsize=4)  # a source is read for each API, and then staged
+def _scan(text: str, dialect: Dialect) -> tuple[Directive, ...]:
+    whole, origin = joined(text, dialect)
+    found = []
+    for match in _DIRECTIVE.finditer("\n" + blank_comments(whole, dialect)):
+        start, written = match.start(1) - 1, match[1].rstrip()
+        last = origin(start + len(written) - 1)
+        end = last + (1 if text[last] == written[-1] else 3)  # it may be a trigraph
+        found.append(Directive(match[2], match[3].rstrip(), origin(start), end))
+    return tuple(found)
+
+
+def undefined_in(directive: Directive) -> str | None:
+    """Return the macro whose absence is all that a condition tests."""
+    tested = re.fullmatch(
+        r"ifndef (\w+)|if !\s*+defined\b\s*+\(?\s*+(\w++)\s*+\)?",
+        f"{directive.word} {directive.rest}",
+    )
+    return tested and (tested[1] or tested[2])
+
+
+def guard_of(found: Sequence[Directive]) -> str | None:
+    """Return the macro of an include guard that wraps all of a file's directives."""
     if len(found) < 3:
         return None
-    first, second, last = found[0], found[1], found[-1]
-    tested = re.fullmatch(
-        r"ifndef (\w+)|if !\s*+defined\b\s*+\(?\s*+(\w++)\s*+\)?", f"{first.word} {first.rest}"
-    )
-    macro = tested and (tested[1] or tested[2])
+    macro, second = undefined_in(found[0]), found[1]
     if not macro or second.word != "define" or second.rest.split()[:1] != [macro]:
-        return None
-    code = blank_comments(text)
-    if code[: first.start].strip() or code[last.end :].strip():
         return None
     depth = 0
     for directive in found[:-1]:
         depth += (directive.word in OPENING) - (directive.word == "endif")
         if depth == 0 or (depth == 1 and directive.word in BRANCHING):
             return None
-    return macro if last.word == "endif" else None
+    return macro if found[-1].word == "endif" else None
 
 
 def line_marker(line: int, name: str) -> str:

@@ -7,8 +7,9 @@ from functools import cache
 
 from clenv.errors import BuildError, Location, excerpt
 from clenv.sources.directives import marker_name
-from clenv.sources.flat_text import DEFINES_NAME, Flat, define_lines
-from clenv.sources.snapshot import COMPUTED_HEADER, Snapshot
+from clenv.sources.macros import DEFINES_NAME
+from clenv.sources.snapshot import Snapshot
+from clenv.sources.staging import UNFORESEEN, UNLOCKED, Staged, define_lines
 
 _SHOWN_ERRORS = 10
 _SHOWN_LINES = 30
@@ -16,6 +17,19 @@ _POSITION = re.compile(
     r"^((?:fatal )?error: |warning: )?(.+?):(\d{1,10}):(\d{1,10}):", re.MULTILINE
 )
 _SPELLING = r"(?: <Spelling=.{1,300}?:\d+>)?"  # PoCL adds where a macro was defined
+_ADVICE = {
+    UNFORESEEN: (
+        "Define the macros that name the header. If one is the compiler's own, test it with #if."
+    ),
+    UNLOCKED: "The lock is from a release that did not record it. Run `clenv lock` again.",
+    "file not found|(cannot|could not) open source file": (
+        "Add the header's folder to 'include_dirs', or its text to 'headers'."
+    ),
+}
+_UNANSWERED = (
+    "If this #if uses __has_include, its header could not be foreseen, or is not in the lock. "
+    "Name it more simply, or run `clenv lock` again."
+)
 _ERROR = re.compile(r"\berror\b", re.IGNORECASE)
 
 
@@ -25,13 +39,14 @@ def _texts(snapshot: Snapshot) -> dict[str, str]:
     return {DEFINES_NAME: "\n".join(define_lines(snapshot)), **texts}
 
 
-def restore_positions(log: str, snapshot: Snapshot, flat: Flat) -> str:
-    """Correct a log whose positions are in the joined text, because #line was ignored."""
+def restore_positions(log: str, snapshot: Snapshot, staged: Staged) -> str:
+    """Correct a log whose positions are in the staged texts, because #line was ignored."""
     texts = _texts(snapshot)
 
     def restore(match: re.Match[str]) -> str:
         kind, name, line, column = match.groups()
-        if name in texts or name.endswith(".h") or not (origin := flat.origin(int(line))):
+        text = staged.copies.get(re.split(r"[/\\]", name)[-1], staged.main)
+        if name in texts or name.endswith(".h") or not (origin := text.origin(int(line))):
             return match[0]
         name, line = origin
         return f"{kind or ''}{marker_name(name)}:{line}:{column}:"
@@ -39,7 +54,7 @@ def restore_positions(log: str, snapshot: Snapshot, flat: Flat) -> str:
     return _POSITION.sub(restore, log)
 
 
-def build_error(snapshot: Snapshot, target: str, log: str) -> BuildError:
+def build_error(snapshot: Snapshot, target: str, log: str, *advice: str) -> BuildError:
     """Summarise a failed build for `target`: each error with the line that caused it."""
     texts = _texts(snapshot)
     names = "|".join(map(re.escape, texts))
@@ -59,8 +74,8 @@ def build_error(snapshot: Snapshot, target: str, log: str) -> BuildError:
     lines = [f"program {snapshot.name!r} failed to build for {target}", *entries[:limit]]
     if len(entries) > limit:
         lines.append(f"... and {len(entries) - limit} more in the error's `log`.")
-    if COMPUTED_HEADER in log:
-        lines.append("Name the header in quotes, or through a macro under `defines`: H: '\"a.h\"'.")
-    elif re.search(r"file not found|(cannot|could not) open source file", log):
-        lines.append("Add the header's folder to 'include_dirs', or its text to 'headers'.")
+    lines += [text for sign, text in _ADVICE.items() if re.search(sign, log)][:1]
+    if re.search(r"division by zero.*\n +\d+ \| *#\s*(el)?if", "\n".join(errors)):
+        lines.append(_UNANSWERED)
+    lines += advice
     return BuildError("\n".join(lines), log)

@@ -9,20 +9,25 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from clenv.apis import Api, traits
+from clenv.apis import Api
+from clenv.config.models.options import with_folders
 from clenv.config.models.programs import Linked, Unit
 from clenv.config.reading import files
-from clenv.sources.directives import Directive, scan
-from clenv.sources.snapshot import COMPUTED_HEADER, Include, Snapshot, SourceFile
+from clenv.sources.directives import with_comments
+from clenv.sources.readings import HEADER, Request
+from clenv.sources.search import Place, Search
+from clenv.sources.sites import Site, Sites
+from clenv.sources.snapshot import Include, Snapshot, SourceFile
 
 MAX_SOURCE_SIZE = 64 << 20
 MAX_BINARY_SIZE = 2 << 30
 MAX_FILES = 4_000
+MAX_DIRECTIVES = 1_000_000
 MAX_INCLUDE_DEPTH = 200
 INLINE_NAME = "<source>"
 
-_HEADER = r'"[^"\n]++"|<[^<>\n]++>'
-_HAS_INCLUDE = re.compile(rf"__has_include\s*\(\s*({_HEADER})\s*\)")
+_HAS_INCLUDE = re.compile(rf"__has_include\s*\(\s*({HEADER})\s*\)")
+_HASH_FIRST = re.compile(r"^[ \t]*+#", re.MULTILINE)
 
 
 def take_snapshot(name: str, api: Api, unit: Linked, folder: Path) -> Snapshot:
@@ -36,8 +41,11 @@ def assemble(unit: Linked, code_of: Callable[[Unit], Snapshot]) -> Snapshot:
     def joined(part: Unit) -> Snapshot:
         code = code_of(part)
         defines = part.defines if code.binary is None else {}
+        # The folders have been searched, and their paths must not tie the snapshot to a machine.
+        left = [(item, with_folders(item, lambda _: None)) for item in part.options]
+        options = tuple(rest for item, rest in left if rest or not item)
         return replace(
-            code, defines=defines, options=part.options, kernels=part.kernels, **part.api_settings()
+            code, defines=defines, options=options, kernels=part.kernels, **part.api_settings()
         )
 
     return replace(joined(unit), links=tuple(map(joined, unit.link)))
@@ -46,13 +54,11 @@ def assemble(unit: Linked, code_of: Callable[[Unit], Snapshot]) -> Snapshot:
 def _read_code(empty: Snapshot, unit: Unit, folder: Path) -> Snapshot:
     if unit.binary is not None:
         return replace(empty, binary=_read_binary(unit.binary, folder))
-    reader = _Reader(empty.api, unit, folder)
-    roots = [reader.add_file(path) for path in unit.sources]
-    if unit.source is not None:
-        roots.append(reader.add_text(INLINE_NAME, unit.source))
-    found = reader.follow_includes()
-    macros = frozenset(reader.header_macros)
-    return replace(empty, roots=tuple(roots), files=found, header_macros=macros)
+    reader = _Reader(empty.api, unit, folder, keeps_places=False)
+    roots, found = reader.read()
+    if any(include.onward for file in found.values() for include in file.includes):
+        roots, found = _Reader(empty.api, unit, folder, keeps_places=True).read()
+    return replace(empty, roots=roots, files=found)
 
 
 def _read_binary(anchored: str, folder: Path) -> bytes:
@@ -71,24 +77,61 @@ def _read_binary(anchored: str, folder: Path) -> bytes:
 
 
 class _Reader:
-    def __init__(self, api: Api, unit: Unit, folder: Path) -> None:
+    """Follows every way that a directive may go, whatever the conditions around it."""
+
+    def __init__(self, api: Api, unit: Unit, folder: Path, keeps_places: bool) -> None:
+        """Only with `keeps_places` can #include_next go on from where a file was found."""
         self._unit = unit
         self._folder = folder
-        source_folders = [posixpath.dirname(path) for path in unit.sources] or [folder.as_posix()]
-        self._search = [*unit.include_dirs, *dict.fromkeys(source_folders)]
-        self._search += traits(api).header_folders
+        self._keeps_places = keeps_places
+        self._sites = Sites(api, unit.options, unit.defines)
+        self._search = Search(api, unit, folder)
         self._texts: dict[str, str] = {}
-        self._own_folders: dict[str, str] = {}
         self._names: dict[Path, str] = {}
-        self._unread: list[str] = []
-        self._size = 0
-        self._macros: dict[str, set[str]] = {}
-        self.header_macros: set[str] = set()
+        self._visits: dict[str, dict[tuple[Path | None, int | None], tuple[int, Place]]] = {}
+        self._answers: dict[tuple[Request, Place], tuple[str | None, int]] = {}
+        self._unscanned: list[str] = []
+        self._size = self._directives = self._visit_count = 0
 
-    def add_text(self, name: str, text: str) -> str:
+    def read(self) -> tuple[tuple[str, ...], dict[str, SourceFile]]:
+        """Return the names of the sources, and every file."""
+        roots = [self._visit(self._add_file(path), Place(path))[0] for path in self._unit.sources]
+        if self._unit.source is not None:
+            roots.append(self._visit(self._add_text(INLINE_NAME, self._unit.source), Place())[0])
+        includes: dict[str, tuple[Include, ...]] = {}
+        followed: dict[str, int] = {}
+        depth = visited = 0
+        while visited < self._visit_count:
+            visited, batch, self._unscanned = self._visit_count, self._unscanned, []
+            if (depth := depth + bool(batch)) > MAX_INCLUDE_DEPTH:
+                raise ValueError(
+                    f"at {batch[0]}, its headers nest over {MAX_INCLUDE_DEPTH} deep. "
+                    "Include the inner ones from further up"
+                )
+            for name in batch:
+                self._sites.add(name, self._texts[name])
+            # A macro that names a header may have been defined in any file read so far.
+            for name in list(self._texts):
+                if followed.get(name) != len(self._visits[name]) or not self._sites.are_fixed(name):
+                    followed[name] = len(self._visits[name])
+                    includes[name] = tuple(self._includes(name))
+        return tuple(roots), {n: SourceFile(text, includes[n]) for n, text in self._texts.items()}
+
+    def _add_text(self, name: str, text: str) -> str:
         if name not in self._texts:
-            self._add(name, text.encode(errors="replace"))
+            self._add(name, files.encode(text))
         return name
+
+    def _add_file(self, anchored: str) -> str:
+        path = files.locate(anchored).resolve()
+        if path not in self._names:
+            name = self._names[path] = files.display_name(anchored, self._folder)
+            try:
+                data = files.read_bytes(path, MAX_SOURCE_SIZE)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+            self._add(name, data)
+        return self._names[path]
 
     def _add(self, name: str, data: bytes) -> None:
         self._size += len(data)
@@ -97,101 +140,73 @@ class _Reader:
                 f"with {name}, it passes the limit of {MAX_FILES:,} files or "
                 f"{MAX_SOURCE_SIZE >> 20} MiB of source. Split the program"
             )
-        self._texts[name] = files.decode(data)
-        if "\0" in self._texts[name]:
+        text = files.decode(data, keep_bytes=True).removesuffix("\0")  # as a C string ends
+        if "\0" in text:
             raise ValueError(f"{name} is not text. Compiled code goes under 'binary'")
-        self._unread.append(name)
+        self._count_directives(name, text)
+        if files.without_kept_bytes(text) != text:  # in comments they stay out of every hash
+            text = with_comments(text, files.without_kept_bytes, self._sites.dialect)
+        self._texts[name] = text
+        self._unscanned.append(name)
 
-    def add_file(self, anchored: str) -> str:
-        path = files.locate(anchored).resolve()
-        if path not in self._names:
-            name = self._names[path] = files.display_name(anchored, self._folder)
-            try:
-                data = files.read_bytes(path, MAX_SOURCE_SIZE)
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from None
-            self._own_folders[name] = posixpath.dirname(anchored)
-            self._add(name, data)
-        return self._names[path]
-
-    def follow_includes(self) -> dict[str, SourceFile]:
-        directives: dict[str, list[Directive]] = {}
-        includes: dict[str, dict[int, Include]] = {}
-        depth = 0
-        while self._unread:
-            batch, self._unread = dict.fromkeys(self._unread), []
-            if (depth := depth + 1) > MAX_INCLUDE_DEPTH:
-                raise ValueError(
-                    f"at {next(iter(batch))}, its headers nest over {MAX_INCLUDE_DEPTH} deep. "
-                    "Include the inner ones from further up"
-                )
-            for name in batch:
-                directives[name] = scan(self._texts[name])
-                self._note_macros(directives[name])
-            # A macro that names a header may have been defined in any file read so far.
-            for name, found in directives.items():
-                known = includes.setdefault(name, {})
-                for directive in found:
-                    earlier = known.get(directive.start)
-                    waiting = earlier is not None and earlier.header == COMPUTED_HEADER
-                    if name in batch or (waiting and directive.rest in self._macros):
-                        known.update((i.start, i) for i in self._includes(name, directive))
-        return {
-            name: SourceFile(text, tuple(include for _, include in sorted(includes[name].items())))
-            for name, text in self._texts.items()
-        }
-
-    def _note_macros(self, directives: list[Directive]) -> None:
-        for directive in directives:
-            match = re.fullmatch(rf"(\w+)\s+({_HEADER})", directive.rest)
-            if directive.word == "define" and match:
-                self._macros.setdefault(match[1], set()).add(match[2])
-
-    def _includes(self, name: str, directive: Directive) -> Iterator[Include]:
-        if directive.word == "include":
-            if header := self._expanded(directive.rest):
-                yield Include(
-                    directive.start, directive.end, header[1:-1], self._find(header, name)
-                )
-            else:  # the compiler must not reach a file that the snapshot and its hash lack
-                yield Include(directive.start, directive.end, COMPUTED_HEADER, None)
-        elif directive.word in ("if", "elif"):
-            for match in _HAS_INCLUDE.finditer(self._texts[name], directive.start, directive.end):
-                if target := self._find(match[1], name):
-                    yield Include(match.start(), match.end(), match[1][1:-1], target, asks=True)
-
-    def _expanded(self, operand: str) -> str | None:
-        if operand.isidentifier():
-            self.header_macros.add(operand)
-        if operand in self._unit.defines:
-            operand = self._unit.defines[operand]
-        elif len(values := self._macros.get(operand, set())) == 1:
-            (operand,) = values
-        elif values:
+    def _count_directives(self, name: str, text: str) -> None:
+        room = MAX_DIRECTIVES - self._directives
+        count = text.count("#")
+        if count > MAX_DIRECTIVES // 100:
+            count = _HASH_FIRST.subn("", text, count=room + 1)[1]
+        if count > room:
             raise ValueError(
-                f"'#include {operand}' could mean {' or '.join(sorted(values))}. "
-                f"Set {operand} under 'defines', or write each #include in its own #if"
+                f"with {name}, it passes the limit of {MAX_DIRECTIVES:,} directives. "
+                "Split the program"
             )
-        match = re.match(_HEADER, operand)
-        return match[0] if match else None
+        self._directives += count
 
-    def _find(self, header: str, includer: str) -> str | None:
-        typed = header[1:-1]
-        if typed in self._unit.headers:
-            return self.add_text(f"<headers>/{typed}", self._unit.headers[typed])
-        own = self._own_folders.get(includer) if header.startswith('"') else None
-        for folder in filter(None, (own, *self._search)):
-            if folder.startswith(files.PACKAGE_SCHEME):
-                inside = posixpath.join(
-                    folder.removeprefix(files.PACKAGE_SCHEME), typed.replace("\\", "/")
-                )
-                anchored = files.PACKAGE_SCHEME + posixpath.normpath(inside)
+    def _visit(self, name: str, place: Place) -> tuple[str, int]:
+        """Note that a file is reached at a place, and return it with the number of that visit."""
+        if not self._keeps_places:
+            place = place._replace(position=None)
+        folder = files.locate(posixpath.dirname(place.path)).resolve() if place.path else None
+        visits = self._visits.setdefault(name, {})
+        if (folder, place.position) not in visits:
+            visits[folder, place.position] = len(visits), place
+            self._visit_count += 1
+        return name, visits[folder, place.position][0]
+
+    def _answer(self, request: Request, origin: Place) -> tuple[str | None, int]:
+        if (request, origin) not in self._answers:
+            place, typed = self._search.find(request, origin), request.spelled[1:-1]
+            if place is None:
+                self._answers[request, origin] = None, 0
+            elif place.path:
+                self._answers[request, origin] = self._visit(self._add_file(place.path), place)
             else:
-                anchored = files.anchor(typed, Path(folder))
-            try:
-                path = files.locate(anchored)
-            except ValueError:
-                continue
-            if files.exists(path) and path.is_file():
-                return self.add_file(anchored)
-        return None
+                name = self._add_text(f"<headers>/{typed}", self._unit.headers[typed])
+                self._answers[request, origin] = self._visit(name, place)
+        return self._answers[request, origin]
+
+    def _includes(self, name: str) -> Iterator[Include]:
+        for site in self._sites.within(name):
+            for visit, origin in list(self._visits[name].values()):
+                for request, blank in self._records(name, site):
+                    target, its_visit = self._answer(request, origin)
+                    if target or blank.spelled or not blank.asks:
+                        yield replace(blank, target=target, visit=visit, target_visit=its_visit)
+
+    def _records(self, name: str, site: Site) -> Iterator[tuple[Request, Include]]:
+        """Yield a site's requests, each with a record that lacks its answer.
+
+        What the first release could record keeps that form, as binaries are found by its hash.
+        """
+        word, rest, start, end = site.directive
+        requests = dict.fromkeys(site.requests)
+        if site.asks:
+            for match in _HAS_INCLUDE.finditer(self._texts[name], start, end):
+                requests.pop(Request(match[1]), None)
+                yield Request(match[1]), Include(*match.span(), match[1][1:-1], None, asks=True)
+        simple = (
+            word == "include" and len(requests) == 1 and re.fullmatch(rf"\w+|(?:{HEADER}).*", rest)
+        )
+        for request in requests:
+            blank = Include(start, end, request.spelled[1:-1], None, site.asks)
+            detailed = replace(blank, spelled=request.spelled, onward=request.onward)
+            yield request, blank if simple else detailed

@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from clenv.apis import Api
-from clenv.config.models.programs import Program, Unit, check_code
-from clenv.config.models.validation import checked, validate
+from clenv.config.models.document import Document
+from clenv.config.models.programs import Program, check_code
+from clenv.config.models.validation import validate
 from clenv.config.reading.files import StrPath
 from clenv.config.reading.python_data import from_python
+from clenv.config.reading.tree import Node
 from clenv.errors import ConfigError, Problem, StateError, report
 from clenv.sources.reader import take_snapshot
+from clenv.sources.readings import Request
+from clenv.sources.sites import Sites
 from clenv.sources.snapshot import Snapshot
 
 
@@ -60,13 +64,18 @@ def _program(context: int, name: str, snapshots: dict[Api, Snapshot]) -> Runtime
     return RuntimeProgram(digest, context, name, named)
 
 
+def _validated(keys: Mapping[str, Any], call: str) -> tuple[Program, Node]:
+    problems: list[Problem] = []
+    tree = from_python(keys, call, Path.cwd(), problems)
+    # The whole file's validator is built already, and a program's own would take 10 ms.
+    return validate(Document, tree, problems, under=("programs", "p")).programs["p"], tree
+
+
 def described(context: int, keys: Mapping[str, Any]) -> RuntimeProgram:
     """Read a program from a file's keys, with paths relative to the working directory."""
     if "context" in keys:
         raise ConfigError("compile() builds in its handle's context. Remove context=.")
-    problems: list[Problem] = []
-    tree = from_python(keys, "compile()", Path.cwd(), problems)
-    program = validate(Program, tree, problems)
+    program, tree = _validated(keys, "compile()")
     if problems := check_code(program, tree, ()):
         raise report(problems)
     try:
@@ -81,20 +90,28 @@ def specialized(
     context: int, name: str, snapshots: dict[Api, Snapshot], defines: Mapping[str, Any]
 ) -> RuntimeProgram:
     """Lay defines over a program's, with no file read again."""
-    added = checked(Unit, {"defines": defines}, "specialize()").defines
+    added = _validated({"defines": defines}, "specialize()")[0].defines
     units = [unit for snapshot in snapshots.values() for unit in snapshot.units]
     if all(unit.binary is not None for unit in units):
         raise ConfigError(f"program {name!r} is a binary, which defines cannot change.")
     for unit in units:
-        for macro in unit.header_macros & added.keys():
-            if added[macro] != unit.defines.get(macro):
-                raise ConfigError(
-                    f"{macro} names a header of program {name!r}, and specialize() reads no "
-                    "files. Use compile() to change it."
-                )
+        if new := _requests(unit.with_defines(name, added)) - _requests(unit):
+            raise ConfigError(
+                f"{' or '.join(added)} names a header of program {name!r}, {min(new)[2].spelled}, "
+                "and specialize() reads no files. Use compile() to change it."
+            )
     return _program(
         context, name, {api: s.with_defines(name, added) for api, s in snapshots.items()}
     )
+
+
+def _requests(unit: Snapshot) -> set[tuple[str, int, Request]]:
+    sites = Sites.of(unit)
+    try:
+        found = [(name, site) for name in unit.files for site in sites.within(name)]
+    except ValueError as error:
+        raise ConfigError(f"specialize(): {error}.") from None
+    return {(name, site.directive.start, one) for name, site in found for one in site.requests}
 
 
 def check_portable(snapshots: Mapping[Api, Snapshot]) -> None:

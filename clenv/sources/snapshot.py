@@ -10,15 +10,15 @@ from typing import Any
 
 from clenv.apis import Api
 
-# Stands for the header of an #include that only a preprocessor could work out.
-COMPUTED_HEADER = "computed by macros"
-
 
 @dataclass(frozen=True, slots=True)
 class Include:
     """`text[start:end]` includes the file named `target`, or only asks whether it exists.
 
-    `header` is the name as it was written, and `target` is None if there is no such file.
+    `header` is the name as it was written, and `target` is None if there is no such file. Where
+    a directive may name several headers, each has a record, with `spelled` and `onward` as in a
+    `Request`. A file has several visits if what it includes depends on how it was reached: the
+    record holds on `visit` of its own file, and leads to `target_visit` of the target.
     """
 
     start: int
@@ -26,6 +26,16 @@ class Include:
     header: str
     target: str | None
     asks: bool = False
+    spelled: str = ""
+    onward: bool = False
+    visit: int = 0
+    target_visit: int = 0
+
+    @property
+    def details(self) -> list[object]:
+        """The fields that the first release did not have, or nothing if it had no need of them."""
+        added: list[object] = [self.spelled, self.onward, self.visit, self.target_visit]
+        return added if any(added) else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +50,8 @@ class SourceFile:
 class Snapshot:
     """One unit of a program for one API, with the units that are linked to it.
 
-    `roots` are its sources, in order, as keys of `files`. `header_macros` are the macros that an
-    #include names.
+    `roots` are its sources, in order, as keys of `files`. An include's target that is not among
+    them has been withheld, and it is an error for the compiler to want it.
     """
 
     name: str
@@ -50,7 +60,6 @@ class Snapshot:
     files: dict[str, SourceFile] = field(default_factory=dict)
     binary: bytes | None = None
     defines: dict[str, str] = field(default_factory=dict)
-    header_macros: frozenset[str] = frozenset()
     options: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()
     links: tuple[Snapshot, ...] = ()
@@ -66,7 +75,7 @@ class Snapshot:
     def digest(self) -> str:
         """Hash all that can change what is built. The program's name cannot."""
         files = [
-            [name, file.text, [[i.start, i.target] for i in file.includes]]
+            [name, file.text, [[i.start, i.target, *i.details] for i in file.includes]]
             for name, file in self.files.items()
         ]
         binary = None if self.binary is None else hashlib.sha256(self.binary).hexdigest()

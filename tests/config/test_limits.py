@@ -7,8 +7,8 @@ from clenv.config.layers.extends import MAX_LAYERS
 from clenv.config.loader import load_file
 from clenv.config.reading.files import MAX_FILE_SIZE
 from clenv.config.reading.tree import MAX_DEPTH, MAX_NODES
-from clenv.sources.flat_text import flatten
 from clenv.sources.reader import MAX_FILES, MAX_INCLUDE_DEPTH, MAX_SOURCE_SIZE
+from clenv.sources.staging import stage
 
 
 def refusal(path):
@@ -103,20 +103,20 @@ def test_include_depth(api):
         headers = {str(n): f'#include "{n + 1}"' for n in range(2, files)}
         return snapshot(api, source='#include "2"', headers={**headers, str(files): "leaf"})
 
-    assert "leaf" in flatten(chain(MAX_INCLUDE_DEPTH)).text
+    assert any("leaf" in copy.text for copy in stage(chain(MAX_INCLUDE_DEPTH)).copies.values())
     with pytest.raises(ConfigError, match="at <headers>/201, its headers nest over 200 deep"):
         chain(MAX_INCLUDE_DEPTH + 1)
 
 
 @pytest.mark.parametrize(
     ("leaf", "message"),
-    [("", "over 100,000 directives"), ("\n" * 10_000, "past 64 MiB")],
+    [("", "over 100,000 times"), ("\n" * 10_000, "past 64 MiB")],
     ids=["count", "size"],
 )
 def test_headers_that_multiply(leaf, message):
     headers = {str(n): f'#include "{n + 1}"\n' * 2 for n in range(40)}
     with pytest.raises(BuildError, match=message):
-        flatten(snapshot("opencl", source='#include "0"', headers={**headers, "40": leaf}))
+        stage(snapshot("opencl", source='#include "0"', headers={**headers, "40": leaf}))
 
 
 def test_the_number_of_files():

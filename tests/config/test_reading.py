@@ -165,7 +165,7 @@ def test_all_mistakes_come_in_one_report(load):
         ("programs: {p: {defines: {V: '1 \\'}}}", "1:29", "backslash"),
         ("programs: {p: {defines: {V: '1 /*'}}}", "1:29", "comment"),
         ("programs: {p: {defines: {V: NULL}}}", "1:29", "ambiguous"),
-        ("programs: {p: {options: [-I inc]}}", "1:26", "include_dirs"),
+        ("programs: {p: {options: [-isystem inc]}}", "1:26", "include_dirs"),
         ("programs: {p: {sources: kernels}}", "1:25", "not a file"),
         ("programs: {p: {sources: 'pkg://no_such_pkg/a.cl'}}", "1:25", "not installed"),
         ("programs: {p: {sources: '${CLENV_UNSET}/a.cl'}}", "1:25", "CLENV_UNSET is not set"),

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from clenv import BuildError
+from clenv import BuildError, ConfigError
 from tests.support import PORTABLE
 
 
@@ -103,6 +103,26 @@ def test_options_reach_the_compiler(lab):
     assert values(info) == [3]
 
 
+def test_options_are_taken_as_they_are_pasted(lab, tmp_path):
+    files = {"my inc/a.h": "#define A 1", "abs/b.h": "#define B 2"}
+    files["a.k"] = """#include <a.h>
+        #include <b.h>
+        KERNEL f(GLOBAL float *o) { o[0] = A + B; o[1] = SEP; o[2] = N; o[3] = sizeof(S);
+                                    o[4] = sizeof(WORD); o[5] = BLANK; }"""
+    options = ["-I 'my inc' -DSEP='0'", "-I", str(tmp_path / "abs"), "-D N=(1 + 1)"]
+    options += ['-DS=\\"abc\\"', "'-DWORD=unsigned short'", "-DBLANK=' '"]
+    assert values(lab(files, options=options), 6) == [3, 48, 2, 4, 2, 32]
+
+
+def test_bytes_that_are_not_utf8_arrive_as_saved(target, write):
+    source = b"KERNEL void f(GLOBAL float *o) { o[0] = sizeof(S); o[1] = (unsigned char)S[0]; }\0"
+    entry = b"__kernel" if target.api == "opencl" else b"__global__"
+    write("s.h", PORTABLE.encode() + b'#define S "\xe4\xf6" // \xfc\n')
+    path = write(f"a{target.suffix}", b'#include "s.h"\n' + source.replace(b"KERNEL", entry))
+    with target.build(programs={"p": {"sources": path}}) as env:
+        assert values(env.info(), 2) == [3, 228]
+
+
 def test_an_unknown_option_is_a_build_error(lab):
     with pytest.raises(BuildError, match="no-such-option"):
         lab({"a.k": "KERNEL f(GLOBAL float *o) {}"}, options=["-no-such-option"])
@@ -140,10 +160,96 @@ def test_the_working_directory_is_not_searched(lab, write, monkeypatch):
         lab({"a.k": '#include "stray.h"'})
 
 
-def test_a_header_that_macros_compute_never_bypasses_the_snapshot(lab, write):
-    source = f"#define S(x) #x\n#include S({write('h.h', '').as_posix()})"
-    with pytest.raises(BuildError, match="Name the header in quotes"):
-        lab({"a.k": source})
+AB = {"a.h": "#define V 1", "b.h": "#define V 2"}
+STORE = "\nKERNEL f(GLOBAL float *o) { *o = V; }"
+
+
+def test_a_path_made_by_macros_is_read_from_the_snapshot(lab, target, write, tmp_path):
+    write("b.h", AB["b.h"])
+    source = PORTABLE + "#include M2S(ROOT/b.h)" + STORE
+    source = source.replace(
+        "KERNEL", "__kernel void" if target.api == "opencl" else "__global__ void"
+    )
+    options = f"-D ROOT={tmp_path.as_posix()} -D XM2S(x)=#x -D M2S(x)=XM2S(x)"
+    builder = target.builder(programs={"p": {target.api: {"source": source}, "options": options}})
+    write("b.h", "#define V 3")
+    with builder.build() as env:
+        assert values(env.info()) == [2]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '#include_next "stray.h"',
+        '#import "stray.h"',
+        '%:include "stray.h"',
+        '#inc\\\nlude "stray.h"',
+        '#define H "stray.h"\n#include H',
+        '#define HAS(h) __has_include(h)\n#if !HAS("stray.h")\n#error no stray.h\n#endif',
+    ],
+)
+def test_no_form_of_include_reaches_the_working_directory(lab, write, monkeypatch, line):
+    monkeypatch.chdir(write("elsewhere/stray.h", "").parent)
+    with pytest.raises(BuildError, match=r"a.c[lu]:\d.*stray.h"):
+        lab({"a.k": line})
+
+
+def test_a_warning_that_seems_to_open_a_comment_hides_no_include(opencl, write):
+    write("stray.h", "")
+    source = '#warning see docs/*.txt\n#include "stray.h"\n/* end */ __kernel void f(int n) {}'
+    with pytest.raises(BuildError, match="#INCLUDE|invalid preprocessing directive"):
+        opencl.build(write("lab/empty", "").parent, programs={"p": {"source": source}})
+
+
+def test_a_file_that_appears_after_loading_is_not_seen(target, write, tmp_path):
+    source = f'#include "{tmp_path.as_posix()}/late.h"'
+    builder = target.builder(programs={"p": {target.api: {"source": source}}})
+    write("late.h", "")
+    with pytest.raises(BuildError, match="late.h"):
+        builder.build()
+
+
+def test_a_file_that_is_linked_into_two_folders_sees_the_siblings_of_each(lab, write, tmp_path):
+    write("one/pick.h", '#include "value.h"')
+    write("two/value.h", "+ 20")
+    (tmp_path / "two/pick.h").symlink_to(tmp_path / "one/pick.h")
+    source = 'enum { V = 0\n#include "one/pick.h"\n#include "two/pick.h"\n};'
+    assert values(lab({"one/value.h": "+ 1", "a.k": source + STORE})) == [21]
+
+
+def test_a_header_may_include_itself_until_a_condition_stops_it(lab):
+    steps = "".join(
+        f"#elif !defined(S{n})\n#define S{n}\n+ 1\n#include __FILE__\n" for n in range(5)
+    )
+    files = {
+        "loop.h": f"#if 0\n{steps}#endif",
+        "a.k": 'enum { V = 0\n#include "loop.h"\n};' + STORE,
+    }
+    assert values(lab(files)) == [5]
+
+
+def test_specialize_may_choose_among_the_headers_that_were_read(lab):
+    source = '#ifdef WIDE\n#define H "b.h"\n#else\n#define H "a.h"\n#endif\n#include H'
+    info = lab({**AB, "c.h": "", "a.k": source + STORE})
+    assert (values(info), values(info.specialize({"WIDE": 1}))) == ([1], [2])
+    with pytest.raises(ConfigError, match='H names a header .*"c.h".*Use compile'):
+        info.specialize({"H": '"c.h"'})
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("\n#include UNSET", r"(?s)a.c[lu]:2.*Define the macros that name the header"),
+        ("#define S(x) #x\n#define T(x) S(x)\n#include T(__LINE__.h)", "the compiler's own"),
+        ('#define DO(f) f("a.h")\n#if DO(__has_include)\n#endif', "could not be foreseen"),
+        ('#define H "a.h"\n_Pragma("pop_macro(\\"H\\")")\n#include H', "use #pragma pop_macro"),
+        ('#embed "a.h"', "#embed is not supported"),
+        ("/* open", "this comment is not closed"),
+    ],
+)
+def test_what_cannot_be_foreseen_is_refused(lab, source, message):
+    with pytest.raises(BuildError, match=message):
+        lab({**AB, "a.k": source})
 
 
 def test_an_error_inside_a_define_points_at_its_use(lab):

@@ -3,8 +3,8 @@
 import pytest
 
 from clenv import BuildError, ConfigError, EnvBuilder
-from clenv.sources.directives import guard_of
-from clenv.sources.flat_text import flatten
+from clenv.sources.directives import guard_of, scan
+from clenv.sources.staging import stage
 
 
 def snapshot(**program):
@@ -30,15 +30,47 @@ def test_a_package_is_found_without_being_imported(write, tmp_path, monkeypatch)
     ]
 
 
-def test_a_macro_may_name_a_header_unless_that_is_ambiguous(write):
-    write("names.h", '#define H "b.h"')
-    write("b.h", "")
-    source = '#include "names.h"\n#include H\n__kernel'
-    assert "b.h" in snapshot(source=source).files
-    with pytest.raises(ConfigError, match='could mean "a.h" or "b.h"'):
-        snapshot(
-            source='#if X\n#define H "a.h"\n#else\n#define H "b.h"\n#endif\n#include H\n__kernel'
-        )
+DEFAULT = '#ifndef H\n#define H "a.h"\n#endif\n#include H\n'
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "headers"),
+    [
+        ('#if X\n#define H "a.h"\n#else\n#define H "b.h"\n#endif\n#include H', {}, ["a.h", "b.h"]),
+        (DEFAULT, {}, ["a.h"]),
+        (DEFAULT, {"defines": {"H": '"b.h"'}}, ["b.h"]),
+        (DEFAULT, {"options": "-D H=<b.h>"}, ["b.h"]),
+        (f"#if X\n#undef H\n#endif\n{DEFAULT}", {"defines": {"H": '"b.h"'}}, ["a.h", "b.h"]),
+        ('#define UNUSED "a.h"\n#define H "b.h"\n#include H', {}, ["b.h"]),
+        ('#define S(...) #__VA_ARGS__\n#include S(b.h)\n#include "late.h"', {}, ["b.h", "late.h"]),
+        ('#include "late.h"\n#include LATE', {}, ["a.h", "late.h"]),
+    ],
+)
+def test_it_holds_each_header_that_macros_may_name_and_no_other(write, source, keys, headers):
+    write("a.h", ""), write("b.h", ""), write("late.h", "#define LATE <a.h>")
+    assert sorted(snapshot(source=f"{source}\n__kernel", **keys).files) == ["<source>", *headers]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (
+            "".join(f"#define A{n} {n}\n" for n in range(40))
+            + "#include "
+            + " ".join(f"A{n}" for n in range(40)),
+            "a.cl:41: its macros can be combined in over 1,000 ways",
+        ),
+        (
+            "".join(f"#define A{n} A{n + 1} A{n + 1}\n" for n in range(40)) + "#include A0",
+            "a.cl:41: the macros that name headers expand to over 100,000 tokens",
+        ),
+        ("#if 1\n#endif\n" * 500_001, "limit of 1,000,000 directives"),
+    ],
+    ids=["ways", "tokens", "directives"],
+)
+def test_text_past_a_limit_is_refused(write, source, message):
+    with pytest.raises(ConfigError, match=message):
+        snapshot(sources=write("a.cl", source.encode()))
 
 
 def test_a_binary_file_is_not_taken_for_source(write):
@@ -50,32 +82,24 @@ def test_a_binary_file_is_not_taken_for_source(write):
 @pytest.mark.parametrize(
     "guard", ["#pragma once\n%s", "#ifndef G{n}\n#define G{n}\n%s\n#endif", "%s"]
 )
-def test_diamonds_of_guarded_headers_stay_small(guard, monkeypatch):
-    monkeypatch.setattr("clenv.sources.flat_text.MAX_SOURCE_SIZE", 100_000)
+def test_diamonds_of_headers_are_refused_unless_guarded(guard):
     headers = {f"h{n}": guard.format(n=n) % (f'#include "h{n + 1}"\n' * 2) for n in range(40)}
     taken = snapshot(source='#include "h0"\n__kernel', headers={**headers, "h40": "leaf"})
     if guard == "%s":
         with pytest.raises(BuildError, match="include guards"):
-            flatten(taken)
+            stage(taken)
     else:
-        assert flatten(taken).text.count("leaf") == 2
-
-
-def test_a_guard_that_is_undefined_lets_its_header_in_again():
-    source = '#include "h"\n#undef G\n#include "h"\n__kernel'
-    taken = snapshot(source=source, headers={"h": "#ifndef G\n#define G\nbody\n#endif"})
-    assert flatten(taken).text.count("body") == 2
+        assert len(stage(taken).copies) == 41
 
 
 @pytest.mark.parametrize(
     ("text", "guard"),
     [
         ("/* licence */\n#if !defined(G)\n#define G 1\n#if X\n#else\n#endif\n#endif // G", "G"),
-        ("#ifndef G\n#define G\n#endif\nint after;", None),
         ("#ifndef G\n#define G\n#else\n#endif", None),
         ("#ifndef G\n#define G\n#endif\n#ifndef H\n#endif", None),
         ("#ifndef G\n#define H\n#endif", None),
     ],
 )
 def test_only_a_guard_around_everything_counts(text, guard):
-    assert guard_of(text) == guard
+    assert guard_of(scan(text)) == guard

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clenv.traits import Traits
+from clenv.traits import Dialect, Traits
 
 TRAITS = Traits(
     title="CUDA",
@@ -30,4 +30,5 @@ TRAITS = Traits(
         "CUDA_DISABLE_PTX_JIT": "stops the CUDA driver from loading PTX",
         "CUDA_CACHE_DISABLE": "makes NVIDIA's driver compile afresh each time",
     },
+    dialect=Dialect(raw_strings=True, digit_separators=True),
 )

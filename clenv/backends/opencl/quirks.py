@@ -23,8 +23,10 @@ class Quirks:
     """A kernel with no parameters fails to build when argument info is asked for."""
     link_needs_arg_info: bool = False
     """Argument info is kept only if the link asks for it too. It is no link option elsewhere."""
-    cheap_binaries: bool = False
+    cheap_binaries: bool = True
     """Fetching a program's binaries costs little. On PoCL it took 20 times as long as the build."""
+    link_prefixes: tuple[str, ...] = ()
+    """How its own options start, if they act when a program is linked."""
     allocates_late: bool = False
     """Memory is taken on first use, and the process crashes if there is none then."""
     needs_ld: bool = False
@@ -39,11 +41,12 @@ def quirks_of(facts: DeviceFacts) -> Quirks:
         return Quirks(
             build_options=(f"-DCLENV_QUIET=\t{_NO_COUNT}",),
             link_needs_arg_info=True,
+            cheap_binaries=False,
             allocates_late=facts.type == "cpu",  # PoCL 3
             needs_ld=facts.driver_version == "3.0-rc2",  # the one in pyopencl's wheel
         )
     if facts.platform == "Oclgrind":  # 21.10. pyopencl's headers ask for the macro
         return Quirks(build_options=(_NO_COUNT, "-DPYOPENCL_USING_OCLGRIND"))
     if "NVIDIA" in (facts.platform or ""):  # driver 580, which has no option to drop the count
-        return Quirks(arg_info_needs_parameters=True, cheap_binaries=True)
+        return Quirks(arg_info_needs_parameters=True, link_prefixes=("-cl-nv-",))
     return Quirks()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clenv.traits import Traits
+from clenv.traits import Dialect, Traits
 
 TRAITS = Traits(
     title="OpenCL",
@@ -51,4 +51,8 @@ TRAITS = Traits(
     },
     # Published kernels count on pyopencl's headers, such as pyopencl-complex.h.
     header_folders=("pkg://pyopencl/cl",),
+    # Every driver's compiler is clang.
+    dialect=Dialect(
+        trigraphs=True, spaced_splices=True, options_lose_quotes=True, siblings_share_place=True
+    ),
 )

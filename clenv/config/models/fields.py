@@ -6,7 +6,6 @@ import base64
 import binascii
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -20,6 +19,7 @@ from pydantic import (
 )
 
 from clenv.config.models import spellings
+from clenv.config.models.options import lacks_its_folder, parse_options, with_folders
 from clenv.config.reading import files
 from clenv.config.reading.scalars import FLAGS, byte_size, choice, flag, text_of, whole_number
 from clenv.config.reading.tree import RESET, Text
@@ -37,8 +37,9 @@ _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?", re.ASCII)
 # An escaped quote opens nothing, so a line with no closing quote is searched only once.
 C_LITERAL = "|".join(rf"(?<!\\){q}(?:\\.|[^{q}\\\n]++)*+{q}" for q in "\"'")
 _LONGEST_OPTION = 32_768
-_READS_FILES = ("-include", "--pre-include", "-imacros")
-_NAMES_FOLDER = ("-I", "--include-path", "-isystem", "-iquote", "-idirafter")
+_READS_FILES = ("-include", "--pre-include", "-imacros", "-use-pch", "--use-pch")
+_READS_OPTIONS = ("@", "--options-file", "-optf")
+_NAMES_FOLDER = ("-isystem", "-iquote", "-idirafter")
 
 
 def between(least: int, most: int) -> BeforeValidator:
@@ -90,23 +91,29 @@ def reference(section: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _anchored(value: object, kind: str, info: ValidationInfo) -> str:
+    typed = text_of(value)
+    if (info.context or {}).get(SKIP_FILES):
+        return typed
+    anchored = files.anchor(typed, value.folder if isinstance(value, Text) else Path.cwd())
+    if not files.exists(path := files.locate(anchored)):
+        raise ValueError(f"there is no {kind} {typed!r} (looked for {path}). {_near(path)}")
+    if not (path.is_file() if kind == "file" else path.is_dir()):
+        raise ValueError(f"{typed!r} is not a {kind}. Name a {kind}")
+    return anchored
+
+
 def _existing(kind: str, inline: bool = False) -> BeforeValidator:
     def check(value: object, info: ValidationInfo) -> str:
         typed = text_of(value)
-        if (info.context or {}).get(SKIP_FILES):
-            return typed
-        if inline and typed.startswith(files.INLINE_SCHEME):
-            try:
-                base64.b64decode(typed.removeprefix(files.INLINE_SCHEME), validate=True)
-            except binascii.Error:
-                raise ValueError("this is not valid base64. Encode it again, on one line") from None
-            return typed
-        anchored = files.anchor(typed, value.folder if isinstance(value, Text) else Path.cwd())
-        if not files.exists(path := files.locate(anchored)):
-            raise ValueError(f"there is no {kind} {typed!r} (looked for {path}). {_near(path)}")
-        if not (path.is_file() if kind == "file" else path.is_dir()):
-            raise ValueError(f"{typed!r} is not a {kind}. Name a {kind}")
-        return anchored
+        skips = (info.context or {}).get(SKIP_FILES)
+        if skips or not (inline and typed.startswith(files.INLINE_SCHEME)):
+            return _anchored(value, kind, info)
+        try:
+            base64.b64decode(typed.removeprefix(files.INLINE_SCHEME), validate=True)
+        except binascii.Error:
+            raise ValueError("this is not valid base64. Encode it again, on one line") from None
+        return typed
 
     return BeforeValidator(check)
 
@@ -170,27 +177,47 @@ def _kernel_name(value: object) -> str:
     return name
 
 
-def _option(value: object) -> str:
+def _option(value: object, info: ValidationInfo) -> str:
     option = text_of(value).strip()
     if not option.isprintable():
         raise ValueError("an option cannot hold a line break or a tab. List options one by one")
     if len(option) > _LONGEST_OPTION:
         raise ValueError(f"this option is over {_LONGEST_OPTION:,} characters. Use 'defines'")
-    try:
-        words = shlex.split(option)
-    except ValueError:
-        raise ValueError(f"{option!r} has an unclosed quote. Close it") from None
-    if any(word.startswith(_NAMES_FOLDER) for word in words):
-        raise ValueError(
-            "a folder in 'options' would depend on the working directory. "
-            "List it under 'include_dirs'"
-        )
-    if any(word.startswith(_READS_FILES) for word in words):
-        raise ValueError(
-            "the cache and the lock would not see changes to a file in 'options'. "
-            "List it first under 'sources'"
-        )
-    return option
+    # A flag at the end may have its value in the next item.
+    for word in (one.value for one in parse_options([option, "value"]) if not one.flag):
+        if word.startswith(_NAMES_FOLDER):
+            raise ValueError(f"{word} is not supported. Use -I, or 'include_dirs'")
+        if word.startswith(_READS_FILES + _READS_OPTIONS):
+            raise ValueError(
+                f"the cache and the lock would not see changes to the file of {word}. "
+                + ("List it first under 'sources'" if word.startswith(_READS_FILES) else "")
+                + ("List its options here" if word.startswith(_READS_OPTIONS) else "")
+            )
+    home = value.folder if isinstance(value, Text) else Path.cwd()
+    return with_folders(option, lambda typed: _anchored(Text(typed, folder=home), "folder", info))
+
+
+def _portable_option(option: str, info: SerializationInfo) -> str:
+    return with_folders(option, lambda anchored: _relative(anchored, info))
+
+
+def _with_their_folders(value: object) -> object:
+    """Join an item that ends in -I to the next, so that the folder is known as one."""
+    items: list[object] = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        last = items[-1] if items else None
+        if isinstance(last, str) and isinstance(item, str) and lacks_its_folder(last.strip()):
+            folder = item if item.startswith(('"', "'", "-")) else f'"{item}"'
+            home = item.folder if isinstance(item, Text) else Path.cwd()
+            items[-1] = Text(f"{last} {folder}", folder=home)
+        else:
+            items.append(item)
+    return items
+
+
+def _complete(items: tuple[str, ...]) -> tuple[str, ...]:
+    parse_options(items)
+    return items
 
 
 def _listed(value: object) -> object:
@@ -227,10 +254,11 @@ FolderPath = Annotated[str, _existing("folder"), PlainSerializer(_relative)]
 MacroName = Annotated[str, BeforeValidator(_macro_name)]
 Define = Annotated[str, BeforeValidator(_define)]
 KernelName = Annotated[str, BeforeValidator(_kernel_name)]
-Option = Annotated[str, BeforeValidator(_option)]
+Option = Annotated[str, BeforeValidator(_option), PlainSerializer(_portable_option)]
 
 # One item may stand for a list of one.
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed), spellings.ONE_FOR_A_LIST]
+Options = Annotated[Many[Option], BeforeValidator(_with_their_folders), AfterValidator(_complete)]
 OneOrMore = Annotated[
     Many[T], AfterValidator(_filled), AfterValidator(_distinct), spellings.NOT_EMPTY
 ]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
@@ -21,7 +22,7 @@ from clenv.config.models.fields import (
     KernelName,
     MacroName,
     Many,
-    Option,
+    Options,
     Words,
     reference,
 )
@@ -50,8 +51,8 @@ class Unit(Model):
     """Folders to search for headers, besides each source's own."""
     headers: dict[Words, Code] = Field(default_factory=dict)
     """Headers given as text, by the name that `#include` uses. They win over files."""
-    options: Many[Option] = ()
-    """Options for the compiler."""
+    options: Options = ()
+    """Options for the compiler, as on a command line. `-I` acts as `include_dirs` does."""
     kernels: Many[KernelName] = ()
     """Kernels that must exist. On CUDA, this is how template instances are made."""
 
@@ -153,9 +154,10 @@ def _api_of_file(path: str) -> Api | None:
     return next((api for api in APIS if suffix in traits(api).suffixes), None)
 
 
-def _apis_of(source: str) -> list[Api]:
+@lru_cache(maxsize=1)  # a long source takes milliseconds, and is asked about several times
+def _apis_of(source: str) -> tuple[Api, ...]:
     code = _NOT_CODE.sub(" ", source)
-    return [api for api in APIS if re.search(traits(api).kernel_pattern, code)]
+    return tuple(api for api in APIS if re.search(traits(api).kernel_pattern, code))
 
 
 def check_code(program: Program, tree: Node, path: KeyPath) -> list[Problem]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -17,15 +18,28 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def validate(
-    model: type[M], tree: Node, problems: list[Problem], context: Mapping[str, Any] | None = None
+    model: type[M],
+    tree: Node,
+    problems: list[Problem],
+    context: Mapping[str, Any] | None = None,
+    under: tuple[str, ...] = (),
 ) -> M:
-    """Return the model, or raise one ConfigError with `problems` and all that pydantic finds."""
+    """Return the model, or raise one ConfigError with `problems` and all that pydantic finds.
+
+    The tree is the part of the model that the keys `under` lead to. Problems leave those out.
+    """
+    data = tree.data()
+    for key in reversed(under):
+        data = {key: data}
     try:
-        valid = model.model_validate(tree.data(), context=context)
+        valid = model.model_validate(data, context=context)
     except ValidationError as error:
         # A value that could not be read or expanded has had its report.
         reported = {(p.location, p.path) for p in problems}
-        found = [_translate(details, model, tree) for details in error.errors()]
+        for key in reversed(under):
+            tree = Node({key: tree}, tree.location)
+        placed = (_translate(details, model, tree) for details in error.errors())
+        found = [replace(problem, path=problem.path[len(under) :]) for problem in placed]
         raise report(
             [*problems, *(p for p in found if (p.location, p.path) not in reported)]
         ) from None

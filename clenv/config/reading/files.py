@@ -22,14 +22,29 @@ StrPath = str | os.PathLike[str]
 Folder = Path | str
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, keep_bytes: bool = False) -> str:
     """Return text with LF line ends and no byte-order mark.
 
-    A byte that is not valid becomes UNDECODABLE, which is harmless in a comment.
+    A byte that is not valid becomes UNDECODABLE. With `keep_bytes`, `encode` can give it back.
     """
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    encoding = json.detect_encoding(data)
+    keeps = keep_bytes and encoding.startswith("utf-8")
+    text = data.decode(encoding, errors="surrogateescape" if keeps else "replace")
     text = text.lstrip("\ufeff").removesuffix("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encode(text: str) -> bytes:
+    """Return text as UTF-8, with the bytes that `decode` kept as they were saved."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half of a UTF-16 pair
+        return text.encode(errors="replace")
+
+
+def without_kept_bytes(text: str) -> str:
+    """Return text as `decode` gives it when it keeps no bytes."""
+    return text if text.isascii() else encode(text).decode(errors="replace")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

@@ -58,7 +58,7 @@ def test_register_options_reach_a_program_built_from_source(options, most, lto):
     "option",
     [
         {"optimization_level": 0},
-        {"target": "sm_80"},
+        {"target": "sm_90a"},
         {"debug_info": True},
         {"line_info": True},
         {"cache_mode": "cg"},

@@ -5,11 +5,9 @@ Nothing here needs a driver, so it can run ahead of time for a GPU that is elsew
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from clenv.backends.cuda.compile import jit, nvrtc
+from clenv.backends.cuda.compile import flags, jit, nvrtc
 from clenv.backends.cuda.compile.cubin import (
     entry_symbols,
     fatbin_cubins,
@@ -24,14 +22,10 @@ from clenv.backends.cuda.compile.source_unit import (
 )
 from clenv.backends.cuda.compile.translation_unit import TranslationUnit
 from clenv.cache import store
-from clenv.cache.builds import Saved
+from clenv.cache.builds import BUILD_FORMAT, Saved
 from clenv.errors import BuildError, DriverError
 from clenv.launch.signature import SIGNATURE_FORMAT, signature_data, signature_from
 from clenv.sources.snapshot import Snapshot
-
-_ARCHITECTURE = ("-arch", "--gpu-architecture")
-# With link-time optimisation, it is the linker that acts on these.
-_MATH_FLAGS = {"ftz": "ftz", "prec-div": "prec-div", "prec-sqrt": "prec-sqrt", "fmad": "fma"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +51,8 @@ class CudaCompiler:
         self._target = f"{device} (CUDA)"
         kinds = self._kinds = [_kind(unit) for unit in snapshot.units]
         alone = len(kinds) == 1 and kinds[0] not in ("ltoir", "object")
-        self._linked = not alone or snapshot.lto or snapshot.device_runtime
+        self._lto = snapshot.lto or ("source" in kinds and flags.optimises_at_link(snapshot))
+        self._linked = not alone or self._lto or snapshot.device_runtime
         self.key = _key(snapshot, capability) if kinds == ["source"] or self._linked else None
 
     def cache_key(self) -> str:
@@ -71,10 +66,12 @@ class CudaCompiler:
             from clenv.backends.cuda.compile import linker
 
             tools.append(linker.version())
-        return _key(self.snapshot, self._capability, tools, SIGNATURE_FORMAT)
+        return _key(self.snapshot, self._capability, tools, SIGNATURE_FORMAT, BUILD_FORMAT)
 
     def compile(self) -> Image:
         snapshot, kinds = self.snapshot, self._kinds
+        if target := snapshot.jit.get("target"):
+            self._check_loads(target, f"jit.target is {target}")
         if self.key is None:
             return _as_given(snapshot, kinds[0], self._capability)
         jit.refuse(snapshot, ["fallback"], "it chooses within a fatbin that is loaded alone")
@@ -82,10 +79,7 @@ class CudaCompiler:
             jit.refuse(snapshot, jit.LOAD_TIME, "the linker must find every symbol in the units")
             if not {"source", "ptx", "ltoir"} & set(kinds):
                 jit.refuse(snapshot, snapshot.jit, "every unit is machine code already")
-        units = self.source_units()
-        return _make(
-            snapshot, units, self._capability, self._target, self._linked, "ltoir" in kinds
-        )
+        return self._make()
 
     def source_units(self) -> list[TranslationUnit]:
         """Return the units that are source, each with the options that it is compiled with."""
@@ -94,17 +88,71 @@ class CudaCompiler:
 
     def _options(self, unit: Snapshot) -> list[str]:
         snapshot = self.snapshot
-        options = _words(unit)
-        if any(option.startswith(_ARCHITECTURE) for option in options):
+        options = flags.words(unit)
+        if stated := flags.stated_architecture(unit):
             jit.refuse(snapshot, ["target"], "'options' has an architecture too")
+            if not self._only_a_floor(stated):
+                self._check_loads(stated, f"'options' has -arch={stated}")
         else:
-            options.append(_architecture(snapshot, self._capability))
+            options.append(f"-arch={self._architecture()}")
         options += jit.tool_flags(snapshot.jit, "-G")
         if snapshot.jit.get("verbose") and nvrtc.toolchain().version >= (12, 9):
             options.append("--no-cache")  # a hit in NVRTC's own cache has no log
         if self._linked or "global_symbols" in snapshot.jit:
-            options.append("-dlto" if snapshot.lto else "-rdc=true")
+            options.append("-dlto" if self._lto else "-rdc=true")
         return options
+
+    def _architecture(self) -> str:
+        """Return what the machine code is for, where a unit does not say."""
+        if target := self.snapshot.jit.get("target"):
+            return str(target)
+        for stated in filter(None, map(flags.stated_architecture, self.snapshot.units)):
+            if stated.startswith("sm_") and flags.runs_on(stated, self._capability):
+                return stated
+        own = "{}{}".format(*self._capability)
+        known = "source" in self._kinds and nvrtc.toolchain().nearest(self._capability)
+        return f"sm_{known or own}"
+
+    def _only_a_floor(self, architecture: str) -> bool:
+        """Does an older architecture just limit the source, as it gives no machine code itself?"""
+        older = (flags.capability_of(architecture) or self._capability) <= self._capability
+        virtual = self._lto or architecture.startswith("compute_")
+        return virtual and older and not architecture.endswith(("a", "f"))
+
+    def _check_loads(self, architecture: str, where: str) -> None:
+        if not flags.runs_on(architecture, self._capability):
+            own = "sm_{}{}".format(*self._capability)
+            raise BuildError(
+                f"program {self.snapshot.name!r}: {where}, and {self._device} is {own}, which "
+                "cannot load code for that. Remove it, or name this GPU's architecture."
+            )
+
+    def _make(self) -> Image:
+        sources = iter(self.source_units())
+        compilations, parts, logs = [], [], []
+        for unit in self.snapshot.units:
+            if unit.binary is not None:
+                parts.append(unit.binary)
+                continue
+            compilations.append(Compilation(next(sources)))
+            part, log = compilations[-1].run()
+            parts.append(part)
+            logs.append(log)
+        data, log = self._link(parts) if self._linked else (parts[0], "")
+        kernels = kernels_of(entry_symbols(data), compilations)
+        return Image(data, kernels, "\n".join(filter(None, [*logs, log])))
+
+    def _link(self, parts: list[bytes]) -> tuple[bytes, str]:
+        from clenv.backends.cuda.compile import linker
+
+        snapshot = self.snapshot
+        options = [f"-arch={self._architecture()}", *jit.tool_flags(snapshot.jit, "-g")]
+        options += ["-verbose", "-no-cache"] * bool(snapshot.jit.get("verbose"))
+        options += flags.for_linker(snapshot, self._lto or "ltoir" in self._kinds)
+        runtime = [linker.device_runtime()] if snapshot.device_runtime else []
+        what = f"program {snapshot.name!r} for {self._target}"
+        data, log = linker.link([*parts, *runtime], options, what)
+        return data, without_own_reports(log)
 
     def save(self, code: Image, ahead_of_time: bool) -> Saved:
         functions = (code.kernels or {}).items()
@@ -160,54 +208,3 @@ def _as_given(snapshot: Snapshot, kind: str, capability: tuple[int, int]) -> Ima
         if exact or (fitting and snapshot.jit.get("fallback") != "prefer_ptx"):
             jit.refuse(snapshot, generating, "the fatbin has machine code for this GPU")
     return Image(data, driver_options=jit.driver_options(snapshot.jit))
-
-
-def _make(
-    snapshot: Snapshot,
-    units: Sequence[TranslationUnit],
-    capability: tuple[int, int],
-    target: str,
-    linked: bool,
-    has_ltoir: bool,
-) -> Image:
-    architecture, sources = _architecture(snapshot, capability), iter(units)
-    compilations, parts, logs = [], [], []
-    for unit in snapshot.units:
-        if unit.binary is not None:
-            parts.append(unit.binary)
-            continue
-        compilations.append(Compilation(next(sources)))
-        part, log = compilations[-1].run()
-        parts.append(part)
-        logs.append(log)
-    data = parts[0]
-    if linked:
-        from clenv.backends.cuda.compile import linker
-
-        options = [architecture, *jit.tool_flags(snapshot.jit, "-g")]
-        options += ["-verbose", "-no-cache"] * bool(snapshot.jit.get("verbose"))
-        if snapshot.lto or has_ltoir:
-            options += ["-lto", *_math_flags(_words(snapshot))]
-        parts += [linker.device_runtime()] if snapshot.device_runtime else []
-        data, log = linker.link(parts, options, f"program {snapshot.name!r} for {target}")
-        logs.append(without_own_reports(log))
-    return Image(data, kernels_of(entry_symbols(data), compilations), "\n".join(filter(None, logs)))
-
-
-def _architecture(snapshot: Snapshot, capability: tuple[int, int]) -> str:
-    return f"-arch={snapshot.jit.get('target', 'sm_{}{}'.format(*capability))}"
-
-
-def _words(unit: Snapshot) -> list[str]:
-    return [word for option in unit.options for word in shlex.split(option)]
-
-
-def _math_flags(options: Sequence[str]) -> list[str]:
-    flags: dict[str, int] = {}
-    for option in options:
-        name, _, value = option.lstrip("-").partition("=")
-        if name == "use_fast_math":
-            flags |= {"ftz": 1, "prec-div": 0, "prec-sqrt": 0}
-        elif name in _MATH_FLAGS:
-            flags[_MATH_FLAGS[name]] = int(value == "true")
-    return [f"-{name}={value}" for name, value in flags.items()]

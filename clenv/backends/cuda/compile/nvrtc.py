@@ -12,6 +12,7 @@ import cuda.bindings
 from cuda import pathfinder
 from cuda.bindings import nvrtc
 
+from clenv.config.reading.files import encode
 from clenv.errors import DriverError
 
 BINDINGS_MAJOR = int(cuda.bindings.__version__.partition(".")[0])
@@ -24,10 +25,15 @@ class Toolchain(NamedTuple):
     version: tuple[int, int]
     architectures: tuple[int, ...]
 
+    def nearest(self, capability: tuple[int, int]) -> int | None:
+        """Return the newest architecture whose code a GPU runs: its own, or its family's."""
+        first, own = capability[0] * 10, capability[0] * 10 + capability[1]
+        return max((one for one in self.architectures if first <= one <= own), default=None)
+
     def cannot_target(self, capability: tuple[int, int]) -> str | None:
         """Return why no cubin can be made for a GPU, with the remedy."""
         architecture = capability[0] * 10 + capability[1]
-        if architecture in self.architectures:
+        if self.nearest(capability):
             return None
         name = "NVRTC {}.{}".format(*self.version)
         if architecture < min(self.architectures):
@@ -86,7 +92,7 @@ def run(
 ) -> Output:
     """Compile a text to a cubin, or with -dlto to the input of link-time optimisation."""
     texts, names = _encoded(list(headers.values())), _encoded(list(headers))
-    program = _check(nvrtc.nvrtcCreateProgram(text.encode(), b"<clenv>", len(names), texts, names))
+    program = _check(nvrtc.nvrtcCreateProgram(encode(text), b"<clenv>", len(names), texts, names))
     try:
         encoded = _encoded(expressions)
         for expression in encoded:
@@ -104,7 +110,7 @@ def run(
 
 
 def _encoded(texts: Sequence[str]) -> list[bytes]:
-    return [text.encode() for text in texts]
+    return list(map(encode, texts))
 
 
 def _fetch(program: Any, what: str) -> bytes:

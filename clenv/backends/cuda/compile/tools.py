@@ -31,10 +31,11 @@ def _compiler(snapshots: Sequence[Snapshot]) -> str | None:
 def _linker(snapshots: Sequence[Snapshot]) -> str | None:
     try:
         from clenv.backends.cuda.compile.cubin import image_kind
+        from clenv.backends.cuda.compile.flags import optimises_at_link
 
         if not any(
             s.links
-            or s.lto
+            or optimises_at_link(s)
             or s.device_runtime
             or (s.binary and image_kind(s.binary) in ("ltoir", "object"))
             for s in snapshots

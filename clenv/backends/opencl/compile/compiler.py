@@ -12,7 +12,7 @@ from clenv.apis import build_variables
 from clenv.backends.opencl.compile.signatures import Signatures
 from clenv.backends.opencl.compile.variants import Variants, kernel_names
 from clenv.backends.opencl.driver import CallFailed, driver
-from clenv.cache.builds import Saved
+from clenv.cache.builds import BUILD_FORMAT, Saved
 from clenv.cache.store import Entry, build_key
 from clenv.launch.signature import SIGNATURE_FORMAT
 
@@ -55,7 +55,8 @@ class OpenCLCompiler:
         return build_key(self.snapshot, version, target, build_variables(["opencl"]))
 
     def cache_key(self) -> str:
-        return build_key(self.snapshot, self.key, SIGNATURE_FORMAT)  # the driver is the compiler
+        # The driver is the compiler, so `key` names every tool.
+        return build_key(self.snapshot, self.key, SIGNATURE_FORMAT, BUILD_FORMAT)
 
     def compile(self) -> OpenCLProgram:
         with driver(f"build program {self.snapshot.name!r}"):
@@ -75,7 +76,12 @@ class OpenCLCompiler:
                     signatures.of(name)
             known = [signatures.known() for signatures in code.signatures]
             about = {"log": code.log, "kernels": code.kernel_names, "signatures": known}
-            return about, code.binaries or self._variants.binaries(code.native)
+            try:
+                return about, code.binaries or self._variants.binaries(code.native)
+            except cl.Error:  # a driver that gives none still runs the program
+                if ahead_of_time:
+                    raise
+                return None
 
     def restore(self, entry: Entry) -> OpenCLProgram | None:
         try:

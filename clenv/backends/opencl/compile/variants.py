@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
 from clenv.backends.opencl import driver
+from clenv.backends.opencl.compile import flags
 from clenv.backends.opencl.quirks import quirks_of
+from clenv.config.reading.files import encode
 from clenv.devices.facts import DeviceFacts, has_feature
 from clenv.errors import BuildError
-from clenv.sources.flat_text import Flat, flatten
 from clenv.sources.logs import build_error, restore_positions
 from clenv.sources.snapshot import Snapshot
+from clenv.sources.staging import Staged, stage
 
 _ARG_INFO = "-cl-kernel-arg-info"
 # Not -w, after which NVIDIA (driver 580) drops the warnings of every later build in the process.
@@ -25,10 +30,6 @@ _RENAMED = "_cl_"
 _SPIRV = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 # NVIDIA (driver 580) says this of every kernel.
 _NOISE = re.compile(r"^.*is a kernel, so overriding noinline attribute.*\n?", re.MULTILINE)
-
-
-class Refused(BuildError):
-    """The driver refused to compile or link."""
 
 
 def kernel_names(program: cl.Program) -> tuple[str, ...]:
@@ -42,6 +43,26 @@ def new_kernel(program: cl.Program, name: str) -> cl.Kernel:
     """Make a kernel object for one of `kernel_names`."""
     renamed = _RENAMED + name in program.kernel_names.split(";")
     return cl.Kernel(program, _RENAMED * renamed + name)
+
+
+@contextmanager
+def _on_disk(staged: Staged, program: str) -> Iterator[str]:
+    """Yield the source, with its headers in a private folder: clBuildProgram takes none as text."""
+    if not staged.copies:
+        yield staged.source()
+        return
+    with ExitStack() as stack:
+        try:
+            made = tempfile.TemporaryDirectory(prefix="clenv-", ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(made))
+            for name, copy in staged.copies.items():
+                (folder / name).write_bytes(encode(copy.text))
+        except OSError as error:
+            raise BuildError(
+                f"program {program!r}: its headers cannot be written to a temporary folder "
+                f"({error.strerror}). Set TMPDIR to a writable one."
+            ) from None
+        yield staged.source(f"{folder.as_posix()}/")
 
 
 class Variants:
@@ -62,15 +83,19 @@ class Variants:
         self._target = " and ".join(dict.fromkeys(one.name for one in facts)) + " (OpenCL)"
 
     @cached_property
-    def texts(self) -> list[Flat | None]:
-        """Each unit's text, or None for a binary."""
-        return [flatten(unit) if unit.binary is None else None for unit in self.snapshot.units]
+    def _units(self) -> list[Snapshot]:
+        return list(map(flags.deliverable, self.snapshot.units))
+
+    @cached_property
+    def _staged(self) -> list[Staged | None]:
+        """Each unit's texts, or None for a binary."""
+        return [stage(unit) if unit.binary is None else None for unit in self._units]
 
     def build(self) -> tuple[cl.Program, str, bool]:
         """Return the program, its log, and whether it was built with argument info."""
         try:
             return *self._build(arg_info=True), True
-        except Refused:
+        except BuildError:
             if not self.quirks.arg_info_needs_parameters:
                 raise
         return *self._build(arg_info=False), False
@@ -78,7 +103,10 @@ class Variants:
     def load(self, binaries: Sequence[bytes]) -> cl.Program:
         """Make the program from its own earlier binaries. Raises cl.Error or CallFailed."""
         program = cl.Program(self._context, self._devices, list(binaries))
-        driver.build(program, self._devices, "")
+        # NVIDIA's binary is PTX, and options such as -cl-nv-maxrregcount act only now.
+        main = self._units[0]
+        options = self._link_options() if self.snapshot.links else main.options
+        driver.build(program, self._devices, " ".join(options))
         return program
 
     def binaries(self, program: cl.Program) -> tuple[bytes, ...]:
@@ -96,22 +124,23 @@ class Variants:
     def _build(
         self, arg_info: bool, change: tuple[str, str, int | None] | None = None
     ) -> tuple[cl.Program, str]:
-        units = self.snapshot.units
+        units = self._units
         parts, logs = [], []
-        for index, (unit, flat) in enumerate(zip(units, self.texts, strict=True)):
-            options = list(unit.options)
-            if flat is None:
-                part = self._from_binary(unit.binary or b"")
-            else:
-                before, after = change[:2] if change and change[2] in (None, index) else ("", "")
-                text = _NO_WARNINGS * bool(change) + before + flat.text + after
-                part = driver.from_source(self._context, text.encode())
-                options += [_ARG_INFO] * arg_info
-                if change:  # the real build has given the warnings
-                    options = [option for option in options if option != "-Werror"]
-            parts.append(part)
-            if len(units) == 1 or flat or (unit.binary or b"").startswith(_SPIRV):
-                logs.append(self._compile(part, unit, flat, " ".join(options), len(units) == 1))
+        for index, (unit, staged) in enumerate(zip(units, self._staged, strict=True)):
+            options, whole = list(unit.options), len(units) == 1
+            if staged is None:
+                parts.append(self._from_binary(unit.binary or b""))
+                if whole or (unit.binary or b"").startswith(_SPIRV):
+                    logs.append(self._compile(parts[-1], unit, None, options, whole))
+                continue
+            before, after = change[:2] if change and change[2] in (None, index) else ("", "")
+            options += [_ARG_INFO] * arg_info
+            if change:  # the real build has given the warnings
+                options = [option for option in options if option != "-Werror"]
+            with _on_disk(staged, unit.name) as source:
+                text = _NO_WARNINGS * bool(change) + before + source + after
+                parts.append(driver.from_source(self._context, encode(text)))
+                logs.append(self._compile(parts[-1], unit, staged, options, whole))
         if len(parts) > 1:
             parts = [self._link(parts, arg_info)]
             logs.append(self._log(parts[0]))
@@ -136,27 +165,39 @@ class Variants:
             ) from None
 
     def _compile(
-        self, part: cl.Program, unit: Snapshot, flat: Flat | None, options: str, whole: bool
+        self,
+        part: cl.Program,
+        unit: Snapshot,
+        staged: Staged | None,
+        options: list[str],
+        whole: bool,
     ) -> str:
         failure = None
         try:
-            given = " ".join([*self.quirks.build_options, options])
+            given = " ".join([*self.quirks.build_options, *options])
             (driver.build if whole else driver.compile_unit)(part, self._devices, given)
         except driver.CallFailed as error:
-            failure = f"{error}; options: {options}"
+            failure = str(error)
         log = self._log(part)
-        log = restore_positions(log, unit, flat) if flat else log
+        log = restore_positions(log, unit, staged) if staged else log
         if failure:
-            error_with_lines = build_error(unit, self._target, log or failure)
-            raise Refused(str(error_with_lines), error_with_lines.log)
+            # Mesa (22.3) refuses an option with a log that does not name it.
+            shown = [f"Its options are: {' '.join(unit.options)}"] * bool(unit.options)
+            raise build_error(unit, self._target, log or failure, *shown)
         return log
 
+    def _link_options(self) -> list[str]:
+        # The standard's math options have acted in each unit, and PoCL 3 refuses them here.
+        prefixes = self.quirks.link_prefixes
+        return [option for option in self._units[0].options if option.startswith(prefixes)]
+
     def _link(self, parts: list[cl.Program], arg_info: bool) -> cl.Program:
-        options = _ARG_INFO if arg_info and self.quirks.link_needs_arg_info else ""
+        asks = arg_info and self.quirks.link_needs_arg_info
+        options = " ".join([*self._link_options(), *[_ARG_INFO] * asks])
         try:
             return driver.link(self._context, self._devices, options, parts)
         except driver.CallFailed as error:
-            raise Refused(
+            raise BuildError(
                 f"program {self.snapshot.name!r} failed to link for {self._target} ({error}). "
                 "Check that each function is defined in exactly one unit.",
                 str(error),

@@ -1,0 +1,39 @@
+"""A program's `options` as an OpenCL driver takes them: in one string, which it splits itself."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from clenv.config.models.options import DEFINE, Option, parse_options
+from clenv.sources.macros import final_macros, macro_name
+from clenv.sources.snapshot import Snapshot
+
+
+def deliverable(unit: Snapshot) -> Snapshot:
+    """Return a unit with the -D options that a driver would misread moved to its defines."""
+    options = parse_options(unit.options)
+    moved = {
+        name: option.macro
+        for name, option in final_macros(options).items()
+        if not _survives(option) and name not in map(macro_name, unit.defines)
+    }
+    kept = [
+        _spelling(option)
+        for option in options
+        if _survives(option) and not (option.flag and macro_name(option.value) in moved)
+    ]
+    return replace(unit, options=tuple(kept), defines=dict(moved.values()) | unit.defines)
+
+
+def _survives(option: Option) -> bool:
+    """Drivers split at spaces outside double quotes, and know nothing else of a shell."""
+    spaced = " " in re.sub(r'"[^"]*"', "", option.value)
+    # NVIDIA (driver 580) takes the quotes off '0', and so makes it another number.
+    character = re.search(r"'(?:\\[^']*|\\'|.)'", option.value)
+    as_typed = option.typed.endswith(option.value)
+    return option.flag != DEFINE or (as_typed and not spaced and not character)
+
+
+def _spelling(option: Option) -> str:
+    return option.typed if " " in option.value and not option.flag else option.flag + option.value
