@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
+from typing import Literal, TypeVar
 
 from clenv.apis import APIS, Api, traits
 from clenv.backends.discovery import backend
 from clenv.cache import store
-from clenv.cache.builds import Built, Compiler, build
+from clenv.cache.builds import Built, Compiler, build, worth_a_thread
+from clenv.config.layout import Layout
 from clenv.devices.facts import DeviceFacts
 from clenv.errors import BuildError, ClenvError, ConfigError, abridge
 from clenv.reproduce.recipe import Packed, Recipe
-from clenv.runtime.resources import Progress, Resources
+from clenv.runtime.resources import Resources
 from clenv.runtime.threads import started
 from clenv.selection.constraints import Constraints
 from clenv.selection.plan import Assignment
 from clenv.sources.snapshot import Snapshot
 
+T = TypeVar("T")
+Progress = Callable[[str], None]
 Status = Literal["compiled", "cached", "nothing_to_cache", "needs_device"]
 
 
@@ -62,12 +66,10 @@ def build_ahead(recipe: Recipe, elsewhere: Assignment | None, progress: Progress
         api = found.platform.api
         return backend(api).compiler_for(recipe.snapshots[index][api], found.facts)
 
-    compilers = list(map(compiler, every))
-
     def compiled(index: int) -> Built | None:
-        return build(one, {}, ahead_of_time=True) if (one := compilers[index]) else None
+        return build(one, {}, ahead_of_time=True) if (one := compiler(index)) else None
 
-    threaded = [i for i, one in enumerate(compilers) if one and one.gains_from_threads]
+    threaded = [index for index in every if worth_a_thread(partial(compiler, index), {})]
     return _outcomes(elsewhere, compiled, threaded, progress)
 
 
@@ -78,14 +80,33 @@ def _outcomes(
     progress: Progress,
 ) -> list[Outcome]:
     outcomes = []
-    with started(work, threaded) as futures:
-        for index, program in enumerate(plan.layout.programs):
-            progress(program.name)
-            built = futures[index].result() if index in futures else work(index)
-            count = len(plan.layout.contexts[program.context].devices)
-            devices = tuple(plan.found(program.context, i).facts for i in range(count))
-            outcomes.append(Outcome(program.name, plan.api(program.context), devices, built))
+    builts = each_program(plan.layout, work, threaded, progress)
+    for program, built in zip(plan.layout.programs, builts, strict=True):
+        count = len(plan.layout.contexts[program.context].devices)
+        devices = tuple(plan.found(program.context, i).facts for i in range(count))
+        outcomes.append(Outcome(program.name, plan.api(program.context), devices, built))
     return outcomes
+
+
+def each_program(
+    layout: Layout, work: Callable[[int], T], threaded: Sequence[int], progress: Progress
+) -> list[T]:
+    """Do a build's work for every program, then raise one BuildError for all that failed."""
+    results, failures = [], {}
+    with started(work, threaded) as futures:
+        for index, program in enumerate(layout.programs):
+            progress(program.name)
+            try:
+                results.append(futures[index].result() if index in futures else work(index))
+            except BuildError as error:
+                failures[program.name] = error
+    if len(failures) > 1:
+        summary = f"{len(failures)} programs failed: {abridge(failures)}."
+        log = "\n".join(error.log for error in failures.values() if error.log)
+        raise BuildError("\n\n".join([*map(str, failures.values()), summary]), log)
+    if failures:
+        raise failures.popitem()[1]
+    return results
 
 
 def fill_cache(recipe: Recipe, elsewhere: Assignment | None, progress: Progress) -> list[Outcome]:

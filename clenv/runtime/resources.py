@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -27,24 +27,14 @@ from clenv.selection.constraints import Constraints
 from clenv.sources.runtime_programs import RuntimeProgram
 from clenv.sources.snapshot import Snapshot
 
-Progress = Callable[[str], None]
 ProgramKey = int | RuntimeProgram
 
 
 class Resources:
     """Contexts in the order of their indices, and the programs that have been built."""
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        constraints: Constraints,
-        progress: Progress | None = None,
-        eager: bool = True,
-    ) -> None:
-        """Open everything, calling `progress` with each program's name before waiting for it.
-
-        Unless `eager`, no program is built yet.
-        """
+    def __init__(self, recipe: Recipe, constraints: Constraints, eager: bool = True) -> None:
+        """Open everything. Unless `eager`, no program is built yet."""
         self._recipe = replace(recipe, adopted={})  # so that closing lets go of those
         self.layout = recipe.config.layout
         self._prebuilt = recipe.packed.binaries if recipe.packed else {}
@@ -66,8 +56,6 @@ class Resources:
             indices = [i for i, program in enumerate(programs) if eager and not program.lazy]
             with started(self.program, self.worth_threads(indices)) as futures:
                 for index in indices:
-                    if progress:
-                        progress(programs[index].name)
                     futures[index].result() if index in futures else self.program(index)
         except BaseException as error:
             self.close()

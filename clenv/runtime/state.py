@@ -9,7 +9,7 @@ from dataclasses import replace
 from clenv.errors import StateError
 from clenv.launch.lifetime import CLOSED, check_not_forked
 from clenv.reproduce.recipe import Recipe
-from clenv.runtime.resources import Progress, Resources
+from clenv.runtime.resources import Resources
 from clenv.selection.constraints import Constraints, with_worker_slot
 from clenv.sources.runtime_programs import RuntimeProgram
 
@@ -36,15 +36,15 @@ class EnvState:
         elif self.closed:
             raise StateError(CLOSED)
 
-    def open(self, progress: Progress | None = None) -> Resources:
-        """Return the native objects, making them if this is the first use."""
+    def open(self, eager: bool = True) -> Resources:
+        """Return the native objects, making them if this is the first use. See `Resources`."""
         if self.resources is None:
             check_not_forked()
             with self._lock:
                 self.check()
                 if self.resources is None:
                     constraints = with_worker_slot(self.constraints)
-                    self.resources = Resources(self.recipe, constraints, progress)
+                    self.resources = Resources(self.recipe, constraints, eager)
                     if path := os.environ.get("CLENV_TRACE"):
                         from clenv.profiling.trace_file import trace_to
 

@@ -128,9 +128,9 @@ def test_programs_for_an_inventory_compile_at_the_same_time(clenv, describe, mac
     need("nvrtc")
     from clenv.backends.cuda.compile import compiler as images
 
-    both, make = threading.Barrier(2, timeout=60), images._make
+    both, make = threading.Barrier(2, timeout=60), images.CudaCompiler._make
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    monkeypatch.setattr(images, "_make", lambda *given: (both.wait(), make(*given))[1])
+    monkeypatch.setattr(images.CudaCompiler, "_make", lambda *given: (both.wait(), make(*given))[1])
     describe()
     assert statuses(clenv("build", "--inventory", machine(gpu()), "--json")) == ["compiled"] * 2
 
@@ -168,3 +168,27 @@ def test_a_gpu_that_cannot_be_targeted_is_refused(
     result = clenv("build", "--inventory", machine(gpu(capability)))
     assert result.exit_code == status
     assert advice in result.stderr
+
+
+@pytest.mark.parametrize("command", ["build", "check"])
+def test_every_program_that_fails_is_reported(clenv, describe, target, command):
+    broken = {name: {**ANSWER, "defines": {"VALUE": f"{name}_typo"}} for name in ("first", "last")}
+    broken["last"]["lazy"] = True
+    describe(**target.sections, programs={"first": broken["first"], **PROGRAMS, **broken})
+    result = clenv(command, "--json")
+    error = json.loads(result.stdout)["error"]
+    assert (result.exit_code, error["type"]) == (1, "BuildError")
+    assert error["message"].endswith("2 programs failed: first, last.")
+    for text in (error["message"], error["log"], result.stderr):
+        assert "first_typo" in text and "last_typo" in text
+
+
+def test_every_program_that_another_machine_cannot_load_is_reported(clenv, describe, machine):
+    need("nvrtc")
+    old = {**ANSWER, "defines": {"VALUE": 1}, "options": "-arch=sm_75"}
+    unfit = {"cuda": {"source": "", "jit": {"min_blocks_per_sm": 2}}}
+    describe(programs={"unfit": unfit, "old": old})
+    result = clenv("build", "--inventory", machine(gpu()))
+    assert result.exit_code == 1
+    assert "-arch=sm_75, and Far GPU is sm_90" in result.stderr
+    assert "2 programs failed: unfit, old." in result.stderr

@@ -4,6 +4,7 @@ from typing import Any
 
 from clenv.cli.options import File, Json, Overrides, Profiles, chosen_file, chosen_recipe
 from clenv.cli.terminal import build_progress, print_json, print_table, say
+from clenv.runtime.ahead_of_time import each_program
 from clenv.runtime.env import Env, EnvInfo
 from clenv.runtime.state import EnvState
 
@@ -15,9 +16,11 @@ def check(
     path = chosen_file(file)
     recipe = chosen_recipe(path, profiles, overrides)
     state = EnvState(recipe)
-    with build_progress(len(recipe.snapshots)) as progress:
-        state.open(progress)
     with Env(state) as env:
+        with build_progress(len(recipe.snapshots)) as progress:
+            here = state.open(eager=False)
+            threaded = here.worth_threads(range(len(recipe.snapshots)))
+            each_program(here.layout, here.program, threaded, progress)
         infos = {name: env.info(name) for name in env.handle_names} or {"(default)": env.info()}
         handles = {name: _describe(info) for name, info in infos.items()}
         programs = {}
