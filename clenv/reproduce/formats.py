@@ -99,6 +99,9 @@ class Setup(Sources):
 
     machines: tuple[MachineRecord, ...]
     """The kinds of machine that it is locked for. One of them must match."""
+    complete: bool = False
+    """Whether it has every header that macros may name, and bytes that are not UTF-8. The first
+    release did not record those. It is left out where there are none."""
 
 
 class Lock(Record):
@@ -164,6 +167,7 @@ class PackedUnit(Record):
     sources: tuple[str, ...] = ()
     files: tuple[tuple[str, PackedFile], ...] = ()
     header_macros: tuple[str, ...] = ()
+    """Only the first release wrote these. They now follow from the text."""
     binary: str | None = None
 
 

@@ -15,6 +15,7 @@ from clenv.reproduce.drift import Demand, machine_drift, profile_title, source_d
 from clenv.reproduce.formats import DeviceRecord, Lock, MachineRecord, Setup, Sources
 from clenv.reproduce.json_files import read_lock
 from clenv.reproduce.levels import Level, level_named
+from clenv.reproduce.partial_locks import as_recorded, needs_complete_lock, within
 from clenv.reproduce.recipe import Recipe
 from clenv.selection.plan import Assignment
 from clenv.sources.runtime_programs import RuntimeProgram
@@ -69,14 +70,15 @@ def held_to_lock(recipe: Recipe, level: str | None, lazy: bool) -> Recipe:
     """Return a recipe that is checked when it opens. If that is not now, check its code now."""
     demand = demand_of(recipe, recipe.file, level)
     if lazy:
-        now = describe_sources(recipe, {}).model_copy(update={"variables": demand.setup.variables})
+        now = describe_sources(as_recorded(recipe, demand.setup), {})
+        now = now.model_copy(update={"variables": demand.setup.variables})
         _refuse(demand, source_drift(demand.setup, now))
-    return dataclasses.replace(recipe, demand=demand)
+    return dataclasses.replace(within(recipe, demand.setup), demand=demand)
 
 
 def check(recipe: Recipe, demand: Demand, plan: Assignment | None) -> None:
     """Raise LockError with every difference. Without a `plan`, no machine is compared."""
-    found = source_drift(demand.setup, sources_of(recipe))
+    found = source_drift(demand.setup, sources_of(as_recorded(recipe, demand.setup)))
     if plan and demand.level != "sources":
         found += machine_drift(demand.setup.machines, machine_of(recipe, plan), demand.level)
     _refuse(demand, found)
@@ -136,7 +138,8 @@ def updated(
             machines = [*(m for m in machines if m not in alike), machine]
     machines.sort(key=lambda m: m.model_dump_json())
     setups = [s for s in (lock.setups if lock else ()) if s.profiles != profiles]
-    setups.append(Setup(**dict(sources_of(recipe)), machines=tuple(machines)))
+    complete = needs_complete_lock(recipe)
+    setups.append(Setup(**dict(sources_of(recipe)), machines=tuple(machines), complete=complete))
     return Lock(version=1, level=level, setups=tuple(sorted(setups, key=lambda s: s.profiles)))
 
 
