@@ -126,6 +126,7 @@ NEEDS = {
     "oclgrind": lambda: any(t.platform == "Oclgrind" for t in targets("opencl")),
     "spirv": lambda: any("SPIR-V" in str(t.facts.il_version) for t in targets("opencl")),
     "nvrtc": _has_nvrtc,
+    "sasmodels": lambda: importlib.util.find_spec("sasmodels"),
     "published": lambda: all(map(importlib.util.find_spec, ("silx", "nabu"))),
 }
 
