@@ -68,8 +68,8 @@ def test_a_define_or_an_option_is_a_miss_and_a_name_is_not(target):
     assert answer(valued(target, options=[option])) == (1, False)
 
 
-def test_only_nvidia_fills_the_cache_in_an_ordinary_build(target):
-    is_free = target.api == "cuda" or "NVIDIA" in target.platform
+def test_an_ordinary_build_fills_the_cache_except_on_pocl(target):
+    is_free = target.platform != "Portable Computing Language"
     assert [answer(valued(target)) for _ in range(2)] == [(1, False), (1, is_free)]
 
 
