@@ -1,10 +1,9 @@
 """Allocation, a round trip through the device, and a kernel's run time with group="auto"."""
 
-import importlib.util
 from typing import Any
 
 import numpy as np
-from common import per_call, platforms, report
+from common import on_each_device, per_call, report
 from launch import CUDA, OPENCL
 
 import clenv
@@ -62,14 +61,8 @@ def measure(info: clenv.EnvInfo) -> None:
 
 
 def main() -> None:
-    for api, source in (("opencl", OPENCL), ("cuda", CUDA)):
-        for sections in platforms(api):
-            if api == "cuda" and not importlib.util.find_spec("cupy"):
-                print("  not run: the peer CuPy is not installed")
-                continue
-            config = {**sections, "programs": {"p": {"source": source}}}
-            with clenv.EnvBuilder.from_dict(config).build() as env:
-                measure(env.info())
+    on_each_device("opencl", OPENCL, measure)
+    on_each_device("cuda", CUDA, measure, "cupy")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Interleaved measurement, and the table that every benchmark prints."""
 
+import importlib.util
 import random
 import statistics
 import timeit
@@ -51,7 +52,7 @@ def per_call(
     statements: Mapping[str, str],
     names: dict[str, Any],
     wait: Callable[[], None],
-    rounds: int = 301,
+    rounds: int = 101,
     batch: int = BATCH,
 ) -> Times:
     """Time each statement in microseconds. The device catches up between batches, untimed."""
@@ -68,3 +69,17 @@ def per_call(
         return measure
 
     return interleaved({name: contender(text) for name, text in statements.items()}, rounds)
+
+
+def on_each_device(
+    api: str, source: str, measure: Callable[[clenv.EnvInfo], None], *peers: str
+) -> None:
+    """Measure with a handle to a program, on each platform of an API that has its peers."""
+    for sections in platforms(api):
+        if missing := [name for name in peers if not importlib.util.find_spec(name)]:
+            print(f"  not run: it needs {' and '.join(missing)}")
+            continue
+        with clenv.EnvBuilder.from_dict(
+            {**sections, "programs": {"p": {"source": source}}}
+        ).build() as env:
+            measure(env.info())

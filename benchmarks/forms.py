@@ -1,17 +1,16 @@
 """The host's cost of every form of launch, beside the peer's for the same work."""
 
-import importlib.util
 import itertools
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-from common import per_call, platforms, report
+from common import on_each_device, per_call, report
 
 import clenv
 
-N, ROUNDS = 256, 101
+N, ROUNDS = 256, 41
 OPENCL = """
 kernel void axpy(global float *y, global const float *x, float a, int n) {}
 kernel void tiled(global float *y, global const float *x, local float *tile, int n) {}
@@ -161,14 +160,8 @@ def cuda(info: clenv.EnvInfo) -> None:
 
 
 def main() -> None:
-    for api, source, measure in (("opencl", OPENCL, opencl), ("cuda", CUDA, cuda)):
-        for sections in platforms(api):
-            if api == "cuda" and not all(map(importlib.util.find_spec, ("cupy", "torch"))):
-                print("  not run: the peers CuPy and torch are not installed")
-                continue
-            config = {**sections, "programs": {"p": {"source": source}}}
-            with clenv.EnvBuilder.from_dict(config).build() as env:
-                measure(env.info())
+    on_each_device("opencl", OPENCL, opencl)
+    on_each_device("cuda", CUDA, cuda, "cupy", "torch")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The host's cost of one launch of a small four-argument kernel, beside the peers'."""
 
 import ctypes
-import importlib.util
 import itertools
 import shutil
 import subprocess
@@ -12,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import BATCH, interleaved, per_call, platforms, report
+from common import BATCH, interleaved, on_each_device, per_call, report
 
 import clenv
 
-N, ROUNDS = 256, 301
+N, ROUNDS = 256, 101
 OPENCL = """kernel void axpy(global float *y, global const float *x, float a, int n) {
     int i = get_global_id(0); if (i < n) y[i] += a * x[i];
 }"""
@@ -123,14 +122,8 @@ def cuda(info: clenv.EnvInfo) -> None:
 
 
 def main() -> None:
-    for api, source, measure in (("opencl", OPENCL, opencl), ("cuda", CUDA, cuda)):
-        for sections in platforms(api):
-            if api == "cuda" and not all(map(importlib.util.find_spec, ("cupy", "cuda.core"))):
-                print("  not run: the peers CuPy and cuda.core are not installed")
-                continue
-            config = {**sections, "programs": {"p": {"source": source}}}
-            with clenv.EnvBuilder.from_dict(config).build() as env:
-                measure(env.info())
+    on_each_device("opencl", OPENCL, opencl)
+    on_each_device("cuda", CUDA, cuda, "cupy", "cuda.core")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,11 @@ class Groups:
         if size is None:
             raise Refusal("grid= counts blocks, so it needs the numbers of group=")
         if not self.required:
-            return _good_group(size[:-1], self.most, self.most_along)
+            # An axis of one item stays so, as kernels seldom check its bounds.
+            axes = len(size)
+            while axes > 1 and size[axes - 1] == 1:
+                axes -= 1
+            return _good_group(size[: axes - 1], self.most, self.most_along) + size[axes:]
         group = self.required[: len(size)]
         if word is None and any(map(operator.mod, size, group)):
             raise self._not_as_required()

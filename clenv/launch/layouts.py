@@ -11,6 +11,7 @@ import numpy as np
 
 # Starts the name of bytes that hold something, which the compiler could not be asked about.
 _HIDDEN = "?"
+_PADDED = "padded"
 
 
 class Member(NamedTuple):
@@ -34,7 +35,19 @@ def struct_dtype(members: Iterable[Member], size: int, alignment: int) -> np.dty
 
 def number_dtype(scalar: str, lanes: int, size: int) -> np.dtype[Any]:
     """Return the dtype of a scalar, or of a vector as an array of all the lanes that it stores."""
-    return np.dtype(scalar if lanes == 1 else (scalar, (size // np.dtype(scalar).itemsize,)))
+    if lanes == 1:
+        return np.dtype(scalar)
+    stored = size // np.dtype(scalar).itemsize
+    return (
+        np.dtype((scalar, (stored,)), metadata={_PADDED: True})
+        if stored > lanes
+        else np.dtype((scalar, (stored,)))
+    )
+
+
+def is_padded(dtype: np.dtype[Any]) -> bool:
+    """Is this an OpenCL 3-vector, whose fourth lane is padding?"""
+    return _PADDED in (dtype.metadata or ())
 
 
 def array_dtype(item: np.dtype[Any], count: int) -> np.dtype[Any]:
@@ -63,7 +76,7 @@ def layout_data(dtype: np.dtype[Any] | None) -> Any:
     if dtype is None or not (dtype.shape or dtype.names is not None):
         return None if dtype is None else dtype.str
     if dtype.shape:
-        return [layout_data(dtype.base), dtype.shape]
+        return [layout_data(dtype.base), dtype.shape, *[_PADDED] * is_padded(dtype)]
     members = [[name, layout_data(its), offset] for name, its, offset in members_of(dtype)]
     return {"members": members, "size": dtype.itemsize}
 
@@ -73,6 +86,8 @@ def layout_from(data: Any) -> np.dtype[Any]:
     if isinstance(data, dict):
         members = [Member(name, layout_from(its), at) for name, its, at in data["members"]]
         return _structured(members, data["size"])
+    if isinstance(data, list) and _PADDED in data:
+        return number_dtype(data[0], 3, 4 * np.dtype(data[0]).itemsize)
     return np.dtype(data if isinstance(data, str) else (layout_from(data[0]), tuple(data[1])))
 
 
@@ -87,7 +102,8 @@ def _structured(members: Sequence[Member], size: int) -> np.dtype[Any]:
 def mismatch(given: np.dtype[Any], layout: np.dtype[Any]) -> str | None:
     """Say which field of a struct would get other numbers from items of the same size.
 
-    Raw bytes, whatever lies in padding, and other names at the right offsets all pass.
+    Raw bytes, whatever lies in padding, small integers packed in an unsigned one, and other
+    names at the right offsets all pass.
     """
     offsets = {path: offset for path, _, offset in _parts(layout)}
     for path, _, offset in _parts(given):
@@ -101,9 +117,21 @@ def mismatch(given: np.dtype[Any], layout: np.dtype[Any]) -> str | None:
         if _HIDDEN in path:  # in a union, it may be the member that is meant
             for byte in range(offset, offset + dtype.itemsize):
                 wanted.pop(byte, None)
+        elif dtype.shape[-1:] == (4,):  # a vector's fourth lane is padding, or is used as such
+            lane = dtype.base.itemsize
+            for byte in range(dtype.itemsize):
+                if byte // lane % 4 == 3 and not dtype.base.names:
+                    wanted.pop(offset + byte, None)
     for path, dtype, offset in _numbers(given, raw=True):
         met = [one for byte in range(dtype.itemsize) for one in wanted.get(offset + byte, ())]
-        if met and not any(one.offset == offset and _alike(one.dtype, dtype) for one in met):
+        packed = dtype.kind == "u" and all(
+            one.dtype.kind in "iu" and one.dtype.itemsize < dtype.itemsize for one in met
+        )
+        if (
+            not packed
+            and met
+            and not any(one.offset == offset and _alike(one.dtype, dtype) for one in met)
+        ):
             source = f" from {path!r}" if path not in ("", met[0].name) else ""
             return f"its field {met[0].name!r} is {met[0].dtype}, and was given {dtype}{source}"
     return None
@@ -119,7 +147,9 @@ def as_complex(layout: np.dtype[Any]) -> np.dtype[Any] | None:
 
 def _alike(one: np.dtype[Any], other: np.dtype[Any]) -> bool:
     # Signs are let pass: C leaves those of enums and of plain char to the compiler.
-    return one.itemsize == other.itemsize and (one.kind == "f") == (other.kind == "f")
+    # Where a device lacks `half`, one is stored as a short.
+    is_half = one.itemsize == 2 and other.kind == "f"
+    return one.itemsize == other.itemsize and (is_half or (one.kind == "f") == (other.kind == "f"))
 
 
 def _parts(dtype: np.dtype[Any], path: str = "", at: int = 0) -> Iterator[Member]:

@@ -13,7 +13,15 @@ from typing import Any
 import numpy as np
 
 from clenv.errors import abridge, suggest
-from clenv.launch.layouts import Member, as_complex, in_native_order, is_whole, members_of, mismatch
+from clenv.launch.layouts import (
+    Member,
+    as_complex,
+    in_native_order,
+    is_padded,
+    is_whole,
+    members_of,
+    mismatch,
+)
 from clenv.launch.signature import Slot
 
 Packer = Callable[[Any], bytes]
@@ -76,7 +84,7 @@ def item_packer(dtype: np.dtype[Any]) -> Packer:
     """Return the packer for one item of an array, or for one field of a struct."""
     if dtype.shape:
         return _array_packer(dtype)
-    if dtype.kind == "c":
+    if dtype.kind == "c" and dtype.itemsize <= 16:
         part = scalar_packer(np.finfo(dtype).dtype.name)
         return lambda z: (
             part(z.real) + part(z.imag) if isinstance(z, _COMPLEX) else part(z) + part(0)
@@ -134,6 +142,8 @@ def _array_packer(dtype: np.dtype[Any]) -> Packer:
         if isinstance(value, np.void) and value.dtype.names:  # a vector of pyopencl's
             value = value.item()
         listed = isinstance(value, tuple | list | range) or np.ndim(value) > 0
+        if listed and len(value) == 3 and is_padded(dtype):
+            value = (*value, 0)
         if not listed or len(value) != count:
             raise Refusal(f"needs a sequence of {count}, not {describe(value)}")
         return b"".join(map(item, value))
@@ -227,6 +237,8 @@ def is_vector(dtype: np.dtype[Any], parameter: Slot) -> bool:
         return False
     if dtype.kind == "c":
         return parameter.lanes == 2 and np.finfo(dtype).dtype == parameter.dtype
+    if dtype.shape:
+        return dtype.base == parameter.dtype
     return dtype.names is not None and all(dtype[n].base == parameter.dtype for n in dtype.names)
 
 

@@ -64,8 +64,15 @@ class ArrayCalls(ABC):
         try:
             if in_native_order(dtype) is not dtype:
                 raise Refusal("cannot be written to an array whose bytes are in the other order")
-            if dtype.names and isinstance(value, tuple) and len(value) == len(dtype.names):
-                value = dict(zip(dtype.names, value, strict=True))
+            if dtype.names and isinstance(value, tuple | list):
+                given = (
+                    [*value, 0] if dtype.names[len(value) :] == ("padding0",) else value
+                )  # pyopencl's float3
+                value = (
+                    dict(zip(dtype.names, given, strict=True))
+                    if len(given) == len(dtype.names)
+                    else value
+                )
             item = item_packer(dtype)(value)
         except Refusal as refusal:
             raise LaunchError(f"fill(): the value {refusal}.") from None

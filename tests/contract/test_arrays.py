@@ -56,7 +56,7 @@ def test_fill_reaches_past_four_gibibytes(info):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "value"), [("u1", 256), ("i4", 1.5), ("f4", 1j), ("f4", "1"), (RECORD, 1)]
+    ("dtype", "value"), [("u1", 256), ("i4", 1.5), ("f4", 1j), ("f4", "1"), ("G", 1), (RECORD, 1)]
 )
 def test_fill_refuses_what_would_arrive_as_another_number(info, dtype, value):
     with pytest.raises(LaunchError, match=r"fill\(\): the value"):
@@ -106,6 +106,16 @@ def test_auto_rounds_up_to_a_good_group_and_exact_does_not(info, size):
     info.fill(counts, 0)
     count(counts, size=size, group="auto", exact=True)
     assert info.to_host(counts)[0] == np.prod(size)
+
+
+@pytest.mark.parametrize("size", [(1000, 1), (1000, 1, 1), (4, 1)])
+def test_auto_leaves_an_axis_of_one_alone(info, size):
+    array = info.zeros(1024, "i4")
+    info.kernel("add")(array, 1, size=size, group="auto")
+    assert set(info.to_host(array)[: size[0]]) == {1}
+    counts = info.zeros(2, "i4")
+    info.kernel("count")(counts, size=size, group="auto")
+    assert info.to_host(counts)[0] <= 1024
 
 
 def test_exact_refuses_a_size_that_would_be_rounded(info):

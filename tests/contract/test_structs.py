@@ -143,3 +143,29 @@ def test_a_struct_with_bit_fields_takes_bytes_but_no_dict(cuda):
             result(info, "k", {"a": 0, "n": 5})
         with pytest.raises(LaunchError, match="cannot be listed"):
             info.dtype("Flags")
+
+
+@pytest.mark.parametrize(
+    ("member", "read", "given", "value", "wanted"),
+    [
+        ("uchar4 m;", "s.m.y", [("m", "u4")], (0x0700,), 7),
+        ("unsigned x, c;", "s.c", [("seed", "u8")], (7 << 32,), 7),
+        ("unsigned short m;", "s.m >> 8", [("m", "f2")], (1.0,), 0x3C),
+        ("float4 m;", "s.m.z", [("m", "f4", 3), ("pad", "i4")], ((1, 2, 7), 0), 7),
+    ],
+)
+def test_bits_that_are_meant_as_they_stand_pass(info, member, read, given, value, wanted):
+    source = f"typedef struct {{ {member} }} S; KERNEL f(S s, GLOBAL int *out) {{ *out = {read}; }}"
+    out = info.zeros(1, "i4")
+    info.compile(**portable(source)).kernel("f")(np.array(value, given), out, size=1)
+    assert info.to_host(out)[0] == wanted
+
+
+def test_a_three_vector_takes_three_numbers_and_a_four_vector_does_not(info):
+    source = """typedef struct { float3 a; float4 b; } S;
+    KERNEL f(S s, GLOBAL float *out) { *out = s.a.z + s.b.w; }"""
+    program, out = info.compile(**portable(source)), info.zeros(1, "f4")
+    program.kernel("f")({"a": (1, 2, 3), "b": (0, 0, 0, 4)}, out, size=1)
+    assert info.to_host(out)[0] == 7
+    with pytest.raises(LaunchError, match="'b' that needs a sequence of 4"):
+        program.kernel("f")({"a": (1, 2, 3), "b": (0, 0, 0)}, out, size=1)

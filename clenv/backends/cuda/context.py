@@ -69,10 +69,11 @@ class OpenContext:
         try:
             apply_settings(self.native, request.entry.keys.cuda, set_flags)
             own, queues = int(reference.raw), request.entry.queues
-            if request.adopted or not request.entry.keys.cuda.primary:
+            private = not request.entry.keys.cuda.primary
+            if request.adopted or private:
                 private_contexts.add(own)
             neighbours = Neighbours(
-                own, shared_with, int(self.devices[0]), reference, self.lifetime
+                own, shared_with, int(self.devices[0]), reference, self.lifetime, private
             )
             for index, queue in enumerate(queues):
                 native, lane = self._stream(queue, adopted[index] if adopted else None)

@@ -144,6 +144,28 @@ def test_a_librarys_array_is_in_order_between_our_queues(env, n, library, form):
         assert b.to_host(y)[0] == 42
 
 
+@forms
+@pytest.mark.parametrize("names", ["ours and a view", "a whole and a slice"])
+def test_two_names_for_the_same_memory_are_in_order(env, n, names, form):
+    cupy, launch = pytest.importorskip("cupy"), Launches(env, form)
+    a, b = env.info_at(queues="a"), env.info_at(queues="b")
+    whole, y = (
+        a.zeros(8, "i4") if names.startswith("ours") else cupy.zeros(8, "i4"),
+        b.zeros(1, "i4"),
+    )
+    view = cupy.asarray(whole)[4:]
+    cupy.asarray(a.zeros(8, "i4"))  # a neighbour in the pool
+    write, read = launch(a, "put", whole[4:], 42, n), launch(b, "take", y, view, 0)
+    write(), read()
+    assert b.to_host(y)[0] == 42
+
+
+def test_a_misaligned_view_is_refused(env):
+    info = env.info_at(queues="a")
+    with pytest.raises(LaunchError, match="does not start on a whole int"):
+        info.kernel("put")(info.zeros(9, "u1")[1:].view("i4"), 1, 0, size=1)
+
+
 def test_torchs_public_stream_call_serves_too(cuda, n, monkeypatch):
     torch = pytest.importorskip("torch")
     x = torch.zeros(1, dtype=torch.int32, device="cuda")

@@ -9,6 +9,7 @@ import pyopencl.array as cla
 import pyopencl.characterize
 import pyopencl.tools
 import pytest
+from pyopencl import cltypes
 
 from clenv import LaunchError
 from clenv.backends.opencl import context
@@ -213,3 +214,21 @@ def test_the_pool_keeps_no_more_than_its_limit_and_nothing_after_close(opencl):
         buffers, survivor = info._context._pool, info.empty(1, "u1")
     del survivor
     assert not buffers._bins
+
+
+@pytest.mark.parametrize("kept", [True, False])
+@pytest.mark.parametrize("part", [False, True], ids=["buffer", "sub-buffer"])
+def test_an_arrays_buffer_is_in_order_with_it(opencl, n, kept, part):
+    with opencl.build(
+        contexts={"c": {"memory_pool": kept}}, queues={"a": {}, "b": {}}, programs={"p": SLOW}
+    ) as env:
+        x = env.info_at(queues="a").empty(1, "i4")
+        given = x.data.get_sub_region(0, 4) if part else x.data
+        env.info_at(queues="b").kernel("put")(given, 123_457, n, size=1)
+        assert x.get()[0] == 123_457
+
+
+def test_pyopencls_vectors_are_filled_from_their_lanes(info):
+    array = info.empty(2, cltypes.float3)
+    info.fill(array, [1, 2, 3])
+    assert array.get().view("f4").tolist() == [1, 2, 3, 0] * 2

@@ -56,8 +56,9 @@ class Pointer:
         self._elements = Elements(slot)
         self._writes = slot is None or not slot.const
         self._note = (memories.written if self._writes else memories.read).append
-        # A vector is loaded at once, so it must be aligned, and a fault would end the process.
-        self._mask = min(slot.size or 1, 16) - 1 if slot and slot.lanes in (2, 4) else 0
+        # A number or a vector is loaded at once, so it must be aligned. A fault ends the process.
+        size = (slot.size or 1) // (3 if slot.lanes == 3 else 1) if slot and slot.dtype else 1
+        self._mask = min(size, 16) - 1
 
     def reader(self, kind: type) -> Reader:
         put, cupy, torch = self._put, sys.modules.get("cupy"), sys.modules.get("torch")
@@ -102,7 +103,7 @@ class Pointer:
 
         def read(array: CudaArray) -> None:
             memory, words[at] = array._memory, array._address  # noqa: SLF001
-            if memory.stream.neighbours is not neighbours or (mask and words[at] & mask):
+            if memory.stream.neighbours is not neighbours or words[at] & mask:
                 self.read(array)
             elif array.dtype not in fitting:
                 elements.check(array.dtype, array.shape)
@@ -128,14 +129,14 @@ class Pointer:
             if (
                 data.device_id != device
                 or not array._c_contiguous  # noqa: SLF001
-                or (mask and address & mask)
+                or address & mask
                 or (private_contexts and address >> PAGE_BITS not in pages)
             ):
                 self.read(array)
             elif array.dtype not in fitting:
                 elements.check(array.dtype, array.shape)
             if not alone:
-                note(neighbours.usage(data.mem.ptr))
+                note(neighbours.usage(address))
 
         return read
 
@@ -165,13 +166,13 @@ class Pointer:
                 or not tensor.is_contiguous()
                 or tensor.is_neg()
                 or (is_complex and tensor.is_conj())
-                or (mask and address & mask)
+                or address & mask
                 or (private_contexts and address >> PAGE_BITS not in pages)
             ):
                 self.read(tensor)
             elif dtype not in fitting:
                 elements.check(dtype, tuple(tensor.shape))
             if not alone:
-                note(neighbours.usage(address - tensor.storage_offset() * dtype.itemsize))
+                note(neighbours.usage(address))
 
         return read

@@ -33,7 +33,7 @@ class Memory(Usage):
 
     def export(self) -> None:
         """Note that others may use it from now on, on streams that we cannot see."""
-        self.stream.neighbours.meet_all()
+        self.stream.neighbours.share(int(self.raw), self)
         self.exported = True
 
     def gather(self) -> Lane:

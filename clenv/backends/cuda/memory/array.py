@@ -123,11 +123,15 @@ class CudaArray:
             return None
 
     def _interface(self) -> dict[str, Any]:
+        try:
+            fields = self.dtype.descr
+        except ValueError:  # those of a union overlap
+            fields = [("", self.dtype.str)]
         return {
             "version": 3,
             "shape": self.shape,
             "typestr": self.dtype.str,
-            "descr": self.dtype.descr,
+            "descr": fields,
             "data": (self._address if self.size else 0, False),
             "strides": None,
         }

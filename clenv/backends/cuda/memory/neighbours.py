@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ ELSEWHERE = "belongs to another context. Copy it across with to_host() and to_de
 PAGE_BITS = 21  # the driver gives a context its memory in pages of 2 MiB
 _MOST_REMEMBERED = 4096
 
-# The contexts opened so far that are not a device's primary one. While there is none, an array's
+# The contexts opened so far that may not be primary ones. While there is none, an array's
 # device tells its context.
 private_contexts: set[int] = set()
 
@@ -33,7 +34,7 @@ class Neighbours:
     """
 
     def __init__(
-        self, own: int, context: int, device: int, keeper: Owned, lifetime: Lifetime
+        self, own: int, context: int, device: int, keeper: Owned, lifetime: Lifetime, private: bool
     ) -> None:
         self.own, self.context, self.device = own, context, device
         self.libraries: list[Current] = []
@@ -41,7 +42,9 @@ class Neighbours:
         self._keeper, self._lifetime = keeper, lifetime
         self._named: dict[str, Current] = {}
         self._lanes: dict[int, Lane] = {}
-        self._usages: dict[int, Usage] = {}
+        self._usages: weakref.WeakValueDictionary[int, Usage] = weakref.WeakValueDictionary()
+        self._kept: list[Usage] = []
+        self._private = private
 
     def library(self, name: str) -> Current:
         """Meet "torch" or "cupy", which has been imported."""
@@ -51,12 +54,6 @@ class Neighbours:
                 self.libraries.append(made)
         return self._named[name]
 
-    def meet_all(self) -> None:
-        """Meet the libraries that may be about to take one of our arrays."""
-        for name in _CURRENT:
-            if hasattr(sys.modules.get(name), "cuda"):
-                self.library(name)
-
     def lane(self, stream: int) -> Lane:
         if (lane := self._lanes.get(stream)) is None:
             if len(self._lanes) >= _MOST_REMEMBERED:
@@ -65,12 +62,25 @@ class Neighbours:
         return lane
 
     def usage(self, address: int) -> Usage:
-        """Return what our streams have done with another library's allocation."""
-        if address not in self._usages and len(self._usages) % _MOST_REMEMBERED == 0:
-            for key, usage in self._usages.copy().items():
-                if all(not (event := turn.end()) or event.is_over() for turn in usage.turns()):
-                    self._usages.pop(key, None)
-        return self._usages.get(address) or self._usages.setdefault(address, Usage(None))
+        """Return what our streams have done with the allocation that an address lies in.
+
+        That is the driver's allocation, of which a library may have made many arrays.
+        """
+        start = _start_of(address)
+        if (usage := self._usages.get(start)) is None:
+            usage = self._usages.setdefault(start, Usage(None))
+            if len(self._kept) >= _MOST_REMEMBERED:
+                self._kept = list(filter(Usage.is_busy, self._kept))
+            self._kept.append(usage)
+        return usage
+
+    def share(self, address: int, usage: Usage) -> None:
+        """Let other libraries' views of one of our allocations stand for it."""
+        self._usages[_start_of(address)] = usage
+        if not self._private:  # their streams cannot be reached from another context
+            for name in _CURRENT:
+                if hasattr(sys.modules.get(name), "cuda"):
+                    self.library(name)
 
     def check_place(self, address: int, value: object) -> None:
         """Refuse an address that this context's kernels cannot reach."""
@@ -95,6 +105,11 @@ class Neighbours:
         if len(self.pages) >= _MOST_REMEMBERED:
             self.pages.clear()
         self.pages.add(address >> PAGE_BITS)
+
+
+def _start_of(address: int) -> int:
+    wanted = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR
+    return int(cu.cuPointerGetAttribute(wanted, address)[1] or address)
 
 
 def _cupy_stream(cupy: Any, device: int) -> Current:

@@ -11,7 +11,7 @@ class Usage:
     `may_write` and `may_read` are a turn in which there is nothing more to wait for or to note.
     """
 
-    __slots__ = ("exported", "may_read", "may_write", "read", "written")
+    __slots__ = ("__weakref__", "exported", "may_read", "may_write", "read", "written")
 
     def __init__(self, written: Turn | None) -> None:
         self.written = written
@@ -21,6 +21,9 @@ class Usage:
 
     def turns(self) -> list[Turn]:
         return [turn for turn in (self.written, *self.read.values()) if turn]
+
+    def is_busy(self) -> bool:
+        return any((event := turn.end()) and not event.is_over() for turn in self.turns())
 
     def before(self, lane: Lane) -> None:
         """Hold a stream's later work until all that is noted is done."""

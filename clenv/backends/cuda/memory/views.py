@@ -32,8 +32,6 @@ class View(NamedTuple):
     prepare: Callable[[Lane], int | None] | None = None
     streamless: bool = False
     kept_alive: object = None
-    allocation: int = 0
-    """Where the memory that it is a view of starts, as far as is known."""
 
 
 def foreign_view(value: Any, lane: Lane, neighbours: Neighbours) -> View:
@@ -45,13 +43,9 @@ def foreign_view(value: Any, lane: Lane, neighbours: Neighbours) -> View:
         if value.is_conj() or value.is_neg():
             raise Refusal("is a lazy view. Pass tensor.resolve_conj().resolve_neg()")
         view = _view(_interface(value.detach()))
-        return view._replace(
-            library=neighbours.library("torch"), allocation=value.untyped_storage().data_ptr()
-        )
+        return view._replace(library=neighbours.library("torch"))
     if cupy and isinstance(value, cupy.ndarray):
-        return _view(_interface(value))._replace(
-            library=neighbours.library("cupy"), allocation=value.data.mem.ptr
-        )
+        return _view(_interface(value))._replace(library=neighbours.library("cupy"))
     interface = _interface(value)
     if interface is not None and "stream" in interface:
         # numba says None for the default stream.
@@ -113,7 +107,7 @@ def _view(interface: Any) -> View:
             fortran = (dtype.itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
             raise not_contiguous(tuple(strides) == tuple(fortran))
     address, read_only = interface["data"]
-    return View(address or 0, shape, dtype, bool(read_only), allocation=address or 0)
+    return View(address or 0, shape, dtype, bool(read_only))
 
 
 def view_of(value: Any, stream: OpenStream) -> View:
@@ -137,7 +131,7 @@ def note_use(value: Any, view: View, writes: bool, stream: OpenStream, memories:
     if isinstance(value, CudaArray):
         usages.append(parts_of(value)[0])
     elif not stream.alone:
-        usages.append(stream.neighbours.usage(view.allocation))
+        usages.append(stream.neighbours.usage(view.ptr))
     if view.library:
         memories.libraries.add(view.library)
     if view.prepare:

@@ -101,13 +101,13 @@ def _array_reader(put: Reader, elements: Elements, writes: bool, memories: Memor
 
 def _part(array: Any, usage: Any, memories: Memories) -> Any:
     """Return the memory of a view that starts inside its buffer."""
-    memory, span = array.base_data, (array.offset, array.nbytes)
+    memory = array.base_data
     if isinstance(memory, SVM_POINTER):
         return cl.SVM(np.asarray(memory.buf)[array.offset :])
     # They are kept, since NVIDIA's driver waits for the device when one is released.
-    if (part := usage.parts.get(span)) is None:
+    start = array.offset + memory.offset
+    if (part := usage.parts.get(span := (start, array.nbytes))) is None:
         alignment = memories.lane.device.mem_base_addr_align // 8
-        start = array.offset + memory.offset
         if start % alignment:
             raise Refusal(
                 f"is a view with an offset of {start} bytes, and this device needs an alignment "

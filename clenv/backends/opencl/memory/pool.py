@@ -62,8 +62,6 @@ class BufferPool:
 
     def _lend(self, lane: Lane, size: int) -> tuple[Any, list[cl.Event]]:
         buffer, events, _ = self._reusable((lane, size)) or (_new_buffer(lane, size), [], None)
-        if self._most is None or size > self._most:
-            return buffer, events
         # Users get a second handle on the buffer, so that its end can be noticed.
         handle: Any = cl.Buffer.from_int_ptr(buffer.int_ptr)
         handle.clenv_usage = usage = Usage(lane.context, events)
@@ -82,7 +80,7 @@ class BufferPool:
 
     def take_back(self, lane: Lane, buffer: cl.Buffer, usage: Usage) -> None:
         """Keep a buffer that no array shows any more."""
-        if self._most is None or forked_after_use():
+        if forked_after_use() or buffer.size > (self._most or 0):
             return
         freed = _Freed(buffer, [], [])
         if not lane.quirks.counts_queued_work:
@@ -130,7 +128,7 @@ class _Loan:
 
     def get_sub_region(self, *arguments: Any, **keywords: Any) -> cl.Buffer:
         part: Any = self._buffer.get_sub_region(*arguments, **keywords)
-        part.clenv_loan = self
+        part.clenv_loan, part.clenv_usage = self, self._usage
         return part  # type: ignore[no-any-return]
 
     def __del__(self) -> None:
