@@ -4,8 +4,9 @@ import pytest
 
 from tests.support import portable
 
+# A compiler can tell that s is never negative, but not that it stays small.
 SLOW = portable("""
-    #define SPIN(n) float s = 1; for (int i = 0; i < n; i++) s = sqrt(s + 1.0f); if (s < 0) return
+    #define SPIN(n) float s = 1; for (int i = 0; i < n; i++) s = sqrt(s + 1.0f); if (s > 9) return
     KERNEL put(GLOBAL int *x, int value, int n) { SPIN(n); x[ID(0)] = value; }
     KERNEL take(GLOBAL int *to, GLOBAL const int *from, int n) { SPIN(n); to[ID(0)] = from[ID(0)]; }
 """)

@@ -131,7 +131,9 @@ def compare(info, used, seed, count):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("seeds", [[1], [2, 3, 4, 5]], ids=["one-thread", "four-threads"])
-def test_later_calls_do_what_a_first_call_does(info, seeds):
+def test_later_calls_do_what_a_first_call_does(info, target, seeds):
+    if target.runs_in_caller and len(seeds) > 1:
+        pytest.skip("Oclgrind 21.10 and PoCL's basic device are not thread-safe")
     used, interval = info.kernel("echo"), sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
