@@ -74,6 +74,7 @@ def test_no_flipped_bit_or_wrong_name_goes_unseen():
 
 # One device of each driver, as each costs 16 processes.
 @pytest.mark.parametrize("device", {t.version: t for t in targets()}.values(), ids=str)
+@pytest.mark.slow
 def test_sixteen_processes_share_a_cold_cache_and_one_is_killed_writing(device, write):
     file = write("env.json", json.dumps({**device.sections, "programs": PROGRAMS}))
     with ExitStack() as stack:

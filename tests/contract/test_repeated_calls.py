@@ -131,6 +131,7 @@ def compare(info, used, seed, count):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("seeds", [[1], [2, 3, 4, 5]], ids=["one-thread", "four-threads"])
+@pytest.mark.slow
 def test_later_calls_do_what_a_first_call_does(info, target, seeds):
     if target.runs_in_caller and len(seeds) > 1:
         pytest.skip("Oclgrind 21.10 and PoCL's basic device are not thread-safe")

@@ -64,6 +64,7 @@ def devices(client, info):
     return {address: future.result(200) for address, future in ask.items()}
 
 
+@pytest.mark.slow
 def test_a_thousand_tasks_open_the_environment_once_in_each_worker(target, client):
     if target.runs_in_caller:
         pytest.skip("a worker has two threads, and this driver is not thread-safe")
