@@ -48,8 +48,10 @@ class Macros:
         defines: Mapping[str, str],
         files: Mapping[str, Sequence[Directive]],
         drops_quotes: bool,
+        pastes_question: bool,
     ) -> None:
         """With `drops_quotes`, the compiler may take the double quotes out of an option."""
+        self._pastes_question = pastes_question
         self._undefined = {
             macro_name(d.rest) for found in files.values() for d in found if d.word == "undef"
         }
@@ -82,11 +84,11 @@ class Macros:
             for name, definitions in table.items()
             for definition in definitions
         ]
-        if not any(QUESTIONS[0] in body for _, body in bodies):
+        if not self._pastes_question and not any(QUESTIONS[0] in body for _, body in bodies):
             return frozenset(QUESTIONS)
         users = defaultdict(set)
         for name, body in bodies:
-            for word in re.findall(r"[\w$]+|##", body):
+            for word in re.findall(r"[\w$]+|##", body.replace("%:%:", "##")):
                 users[word].add(name)
         found = {*QUESTIONS, "##"}  # pasting can make any name
         unseen = list(found)

@@ -17,6 +17,10 @@ from clenv.sources.snapshot import Snapshot
 # More than is needed, but it spares most sources that have no header from being scanned.
 _MAY_REACH = re.compile(r"(?:#|%:|\*/)[ \t\f\v]*+(?:pragma\s*+)?(?:include|import|embed|once)")
 
+_STARTS = "|".join(QUESTIONS[1][1:end] for end in range(1, len(QUESTIONS[1])))
+# A word that is the start of __has_include_next. A fixed first character makes the search quick.
+_START_OF_QUESTION = re.compile(rf"_(?<!\w_)(?:{_STARTS})\b")
+
 
 class Site(NamedTuple):
     """An #include, or a condition that may ask about headers, with all that it may come to."""
@@ -45,7 +49,9 @@ class Sites:
         self._scanned: dict[str, Sequence[Directive]] = {}
         self._reaching: set[str] = set()
         self._computing: set[str] = set()
-        self._asks = any(QUESTIONS[0] in text for text in (*options, *defines.values()))
+        self._given = " ".join((*options, *defines.values()))
+        self._names_question = self._pastes = self._starts_question = False
+        self._notice(self._given)
 
     @classmethod
     def of(cls, unit: Snapshot) -> Sites:
@@ -61,9 +67,27 @@ class Sites:
         whole = joined(text, self.dialect)[0]
         if QUESTIONS[0] in whole or _MAY_REACH.search(whole):
             self._reaching.add(name)
-            self._asks |= QUESTIONS[0] in whole
-        for stale in ("macros", "_expander"):
+        self._notice(whole)
+        for stale in ("macros", "_expander", "_pastes_question"):
             vars(self).pop(stale, None)
+
+    def _notice(self, text: str) -> None:
+        self._names_question |= QUESTIONS[0] in text
+        self._pastes = self._pastes or "##" in text or "%:%:" in text
+        self._starts_question = self._starts_question or bool(_START_OF_QUESTION.search(text))
+
+    @property
+    def _asks(self) -> bool:
+        return self._names_question or self._pastes_question
+
+    @cached_property
+    def _pastes_question(self) -> bool:
+        """Could ## make __has_include out of the words in the directives?"""
+        if not (self._pastes and self._starts_question):
+            return False
+        rests = (one.rest for name in self._texts for one in self.directives(name))
+        words = set(re.findall(r"\w+", " ".join((self._given, *rests))))
+        return any(_can_be_spelled(name, words - {name}) for name in QUESTIONS)
 
     @property
     def are_possible(self) -> bool:
@@ -80,7 +104,9 @@ class Sites:
     def macros(self) -> Macros:
         files = {name: self.directives(name) for name in self._texts}
         options = parse_options(self._options)
-        return Macros(options, self._defines, files, self.dialect.options_lose_quotes)
+        return Macros(
+            options, self._defines, files, self.dialect.options_lose_quotes, self._pastes_question
+        )
 
     @cached_property
     def _expander(self) -> Expander:
@@ -108,3 +134,8 @@ class Sites:
         if not self._asks or directive.word not in ("if", "elif"):
             return False
         return not self.macros.asking.isdisjoint(re.findall(r"[\w$]+", directive.rest))
+
+
+def _can_be_spelled(name: str, words: set[str]) -> bool:
+    starts = (at for at in range(1, len(name) + 1) if name[:at] in words)
+    return not name or any(_can_be_spelled(name[at:], words) for at in starts)

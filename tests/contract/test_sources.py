@@ -186,12 +186,25 @@ def test_a_path_made_by_macros_is_read_from_the_snapshot(lab, target, write, tmp
         '#inc\\\nlude "stray.h"',
         '#define H "stray.h"\n#include H',
         '#define HAS(h) __has_include(h)\n#if !HAS("stray.h")\n#error no stray.h\n#endif',
+        '#define CAT(a, b) a##b\n#if !CAT(__has_, include)("stray.h")\n#error no stray.h\n#endif',
     ],
 )
 def test_no_form_of_include_reaches_the_working_directory(lab, write, monkeypatch, line):
     monkeypatch.chdir(write("elsewhere/stray.h", "").parent)
     with pytest.raises(BuildError, match=r"a.c[lu]:\d.*stray.h"):
         lab({"a.k": line})
+
+
+@pytest.mark.parametrize("header", ["near.h", "absent.h"])
+def test_a_pasted_question_is_answered_from_the_snapshot(lab, header):
+    source = f"""#define CAT(a, b, c) a##b##c
+    #if CAT(_, _has_inc, lude)("{header}")
+    #define V 1
+    #else
+    #define V 2
+    #endif
+    KERNEL f(GLOBAL float *out) {{ *out = V; }}"""
+    assert values(lab({"a.k": source, "near.h": ""})) == [1 if header == "near.h" else 2]
 
 
 def test_a_warning_that_seems_to_open_a_comment_hides_no_include(opencl, write):
