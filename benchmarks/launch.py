@@ -14,6 +14,7 @@ import numpy as np
 from common import BATCH, interleaved, on_each_device, per_call, report
 
 import clenv
+from clenv.launch.steps import Request
 
 N, ROUNDS = 256, 101
 OPENCL = """kernel void axpy(global float *y, global const float *x, float a, int n) {
@@ -65,10 +66,10 @@ def c_loop(info: clenv.EnvInfo, x: Any, y: Any) -> Callable[[int], int]:
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "loop.c"], cwd=folder, check=True)
         run = ctypes.CDLL(str(Path(folder, "a.out"))).run
     call = info.kernel("axpy")._launcher.new_call()
-    call.fill((y, x, 2.0, N), N, None, {})
+    call.hold(Request((y, x, 2.0, N), N, None, {}))
 
     def loop(count: int) -> int:
-        status = run(call.enqueue.func, *call.enqueue.args[:3], count)
+        status = run(call.enqueue, *call.operands[:3], count)
         assert status == 0
         return status
 

@@ -88,10 +88,8 @@ class Kernel:
                 call = spares.pop()
             except IndexError:
                 call = self._launcher.new_call()
-            call.fill(args, size, group, options)
-            result = call.run() if wait_for is None else call.run_after(wait_for)
+            result = call.launch(call, args, size, group, options, wait_for)
             # After an error or an interrupt we do not get here, so no call is reused half set.
-            call.clear()
             spares.append(call)
             return result
         finally:
@@ -113,7 +111,6 @@ class Kernel:
         if step.recorded:
             step.request = step.request and step.request.kept()
         else:
-            call.request = None
             call.clear()
             spares.append(call)
         return result
@@ -132,7 +129,7 @@ class Kernel:
         lifetime.call(call.hold, Request(args, size, group, options).kept())
         if wait_for is not None:
             call = lifetime.call(call.waiting_for, wait_for)
-        calls, run = lifetime.calls, call.run
+        calls, run, waits = lifetime.calls, call.run_held, call.waits
 
         def launch(wait_for: Any = None) -> Any:
             thread = get_ident()
@@ -141,7 +138,7 @@ class Kernel:
                 if lifetime.detour:
                     step = call if wait_for is None else call.waiting_for(wait_for)
                     return lifetime.call(lifetime.submit, step)
-                return run() if wait_for is None else call.run_after(wait_for)
+                return run(call, waits if wait_for is None else call.events(wait_for))
             finally:
                 calls.remove(thread)
                 if lifetime.ended:
@@ -161,6 +158,9 @@ class _Bound(partial[Any]):
 
     def __repr__(self) -> str:
         return "<bound call of a kernel>"
+
+    def __get__(self, *_: object) -> Self:  # from Python 3.14, a class would make a method of it
+        return self
 
     def __reduce__(self) -> NoReturn:
         raise StateError("a bound call cannot be pickled. Send its handle, and bind again there.")

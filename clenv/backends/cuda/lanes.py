@@ -38,6 +38,7 @@ class Lane:
         self.keeper = keeper
         self.lifetime = lifetime
         self.handle = as_pointer(self.stream)
+        self.copy = self.function("cuMemcpyAsync")
         self._record = self.function("cuEventRecord")
         self._wait = self.function("cuStreamWaitEvent")
         self._synchronize = self.function("cuStreamSynchronize")

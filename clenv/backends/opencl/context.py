@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -267,7 +268,7 @@ class OpenContext:
     def replay(self, queue: int, steps: Sequence[Work]) -> Callable[[], None]:
         if self._lane(queue).in_order and all(step.site.queue == queue for step in steps):
             return partial(_run_all, steps)
-        return partial(one_by_one, steps, queue, self.wait, Work.run)
+        return partial(one_by_one, steps, queue, self.wait, operator.methodcaller("run"))
 
     def timer(self) -> Timer:
         from clenv.backends.opencl.kernel.timer import OpenCLTimer

@@ -1,5 +1,6 @@
 import inspect
 import marshal
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,9 @@ from clenv.devices.inventory import Inventory, PlatformFacts
 from clenv.launch.geometry import Groups
 from clenv.launch.launcher import Call, Launcher
 from clenv.launch.lifetime import Lifetime
+from clenv.launch.placement import Placement
 from clenv.launch.signature import Slot
+from clenv.launch.writing import calling
 
 
 class Compiler:
@@ -55,28 +58,33 @@ class HostLauncher(Launcher):
         return self.function
 
     def new_call(self):
-        return HostCall(self, len(self.signature))
+        return HostCall(self)
+
+
+class HostPlacement(Placement):
+    set_options = None
+
+    def __init__(self, launcher, values):
+        super().__init__(launcher.groups, None)
+        self.function, self.values = launcher.function, values
+
+    def place(self, size, group):
+        self.operands = (size,)
+
+    def enqueue(self, size):
+        for index in range(size):
+            self.function(index, *self.values)
 
 
 class HostCall(Call):
-    setter = None
+    queueing = "placement.enqueue(*placement.operands)"
 
-    def __init__(self, launcher, count):
-        super().__init__(launcher, count)
-        self.values = {}
+    def __init__(self, launcher):
+        self.values, self.uses = [None] * len(launcher.signature), []
+        super().__init__(launcher, len(self.values), HostPlacement(launcher, self.values), {})
 
-    def reader(self, index, slot, kind):
-        return lambda value: self.values.update({index: value})
-
-    def place(self, size, group):
-        self.size = size
-
-    def run(self):
-        for index in range(self.size):
-            self.launcher.function(index, *self.values.values())
-
-    def clear(self):
-        self.values.clear()
+    def reading(self, index, slot, kind):
+        return calling(partial(self.values.__setitem__, index))
 
 
 class Context:

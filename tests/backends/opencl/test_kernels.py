@@ -104,7 +104,7 @@ def test_views_and_foreign_arrays_are_refused_by_name(info, opencl):
 
 
 def test_launches_work_without_pyopencls_private_setters(info, monkeypatch):
-    monkeypatch.setattr("clenv.backends.opencl.kernel.launcher.PRIVATE_SETTERS", False)
+    monkeypatch.setattr("clenv.backends.opencl.kernel.arguments.PRIVATE_SETTERS", False)
     put = info.compile(source="kernel void put(global int *x, int v) { *x = v; }").kernel("put")
     out = info.empty(1, "i4")
     for value in (1, 2, 3):

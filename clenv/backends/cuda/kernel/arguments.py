@@ -13,16 +13,67 @@ from typing import Any
 import numpy as np
 
 from clenv.backends.cuda.driver import cu
+from clenv.backends.cuda.lanes import Turn
 from clenv.backends.cuda.memory.array import CudaArray
 from clenv.backends.cuda.memory.neighbours import PAGE_BITS, private_contexts
-from clenv.backends.cuda.memory.order import Memories, OpenStream
-from clenv.backends.cuda.memory.views import View, note_use, view_of
+from clenv.backends.cuda.memory.order import OpenStream, Stranger
+from clenv.backends.cuda.memory.usage import Usage
+from clenv.backends.cuda.memory.views import usage_of, view_of
 from clenv.launch.elements import Elements
-from clenv.launch.launcher import Reader
 from clenv.launch.signature import Slot
 from clenv.launch.values import Refusal
+from clenv.launch.writing import Lines, Reading, calling
 
 _BY_VALUE = (numbers.Number, np.generic, np.ndarray, bytes, bytearray, ctypes.Structure)
+_numpy_dtypes: dict[object, np.dtype[Any]] = {}  # by torch's
+
+# Our arrays, CuPy's and torch's are checked by their own attributes, which is ten times as quick
+# as `Pointer.read`. What fails here is left to that, which says why.
+_OURS = """
+    $usage = $value._memory
+    words[$at] = address = $value._address
+    if $usage.stream.neighbours is not neighbours or address & $mask:
+        $self.read($value)
+    elif $value.dtype is not $self.fitting:
+        $self.check($value)
+"""
+_CUPYS = """
+    data = $value.data
+    words[$at] = address = data.ptr
+    if (
+        data.device_id != device
+        or not $value._c_contiguous
+        or address & $mask
+        or (private_contexts and address >> PAGE_BITS not in neighbours.pages)
+    ):
+        $self.read($value)
+    elif $value.dtype is not $self.fitting:
+        $self.check($value)
+"""
+_TORCHS = """
+    try:
+        words[$at] = address = $value.data_ptr()
+    except RuntimeError:  # it is not dense
+        address = None
+    if (
+        address is None
+        or $value.get_device() != device
+        or not $value.is_contiguous()
+        or $value.is_neg()
+        or address & $mask
+        or (private_contexts and address >> PAGE_BITS not in neighbours.pages)
+    ):
+        $self.read($value)
+    elif $value.dtype is not $self.fitting:
+        $self.check_tensor($value)
+"""
+_OTHERS = """
+    $usage = $self.read($value)
+"""
+_FIND_USAGE = """
+    $usage = neighbours.usage(words[$at])
+"""
+_USE = "($usage, $writes)"
 
 
 def is_by_value(kind: type) -> bool:
@@ -42,46 +93,76 @@ def handle_of(kind: type) -> Callable[[Any], int] | None:
 
 
 class Pointer:
-    """Makes the readers for one pointer. Its address goes in `words[at]`.
-
-    `read` takes any array. The readers of ours, CuPy's and torch's make the same checks from the
-    arrays' own attributes, which is ten times as quick, and leave what fails them to `read`.
-    """
+    """Reads one pointer's arguments of one type. Its address goes in `words[at]`."""
 
     def __init__(
-        self, words: memoryview, at: int, slot: Slot | None, stream: OpenStream, memories: Memories
+        self,
+        words: memoryview,
+        at: int,
+        slot: Slot | None,
+        stream: OpenStream,
+        strangers: list[Stranger],
     ) -> None:
         self._words, self._at, self._put = words, at, partial(words.__setitem__, at)
-        self._slot, self._stream, self._memories = slot, stream, memories
+        self._slot, self._stream, self._strangers = slot, stream, strangers
         self._elements = Elements(slot)
         self._writes = slot is None or not slot.const
-        self._note = (memories.written if self._writes else memories.read).append
         # A number or a vector is loaded at once, so it must be aligned. A fault ends the process.
         size = (slot.size or 1) // (3 if slot.lanes == 3 else 1) if slot and slot.dtype else 1
         self._mask = min(size, 16) - 1
+        self.fitting: object = None  # a dtype that needs no check
 
-    def reader(self, kind: type) -> Reader:
+    def reading(self, kind: type, lasting: bool) -> Reading:
+        """`lasting` means that the launch is kept, and may run when there are more streams."""
         put, cupy, torch = self._put, sys.modules.get("cupy"), sys.modules.get("torch")
-        if kind is CudaArray:
-            return self._ours()
-        if cupy and issubclass(kind, cupy.ndarray) and hasattr(kind, "_c_contiguous"):
-            return self._cupys()
-        if torch and kind in (torch.Tensor, torch.nn.Parameter):
-            return self._torchs()
         if kind is type(None) or issubclass(kind, ctypes.c_void_p):
-            return lambda value: put((value and value.value) or 0)
+            return calling(lambda value: put((value and value.value) or 0))
         if issubclass(kind, cu.CUdeviceptr):
-            return lambda value: put(int(value))
-        return self._read_address if kind in (int, np.uint64, np.int64) else self.read
+            return calling(lambda value: put(int(value)))
+        if kind in (int, np.uint64, np.int64):
+            return calling(self._read_address)
+        neighbours = self._stream.neighbours
+        names = {"$self": self, "$at": self._at, "$mask": self._mask, "$writes": self._writes}
+        names |= {"words": self._words, "neighbours": neighbours, "device": neighbours.device}
+        names |= {"private_contexts": private_contexts, "PAGE_BITS": PAGE_BITS}
+        busy = f"$usage.may_{'write' if self._writes else 'read'} is not turn"
+        if kind is CudaArray:
+            return Reading(Lines(_OURS, _USE, busy, lent="$usage.exported"), names)
+        if cupy and issubclass(kind, cupy.ndarray) and hasattr(kind, "_c_contiguous"):
+            library, read = "cupy", _CUPYS
+        elif torch and kind in (torch.Tensor, torch.nn.Parameter):
+            library, read = "torch", _TORCHS
+        else:
+            return Reading(Lines(_OTHERS, _USE, busy, lent="True"), names)
+        names[f"{library}_stream"] = neighbours.library(library)
+        lent = f"{library}_stream() not in stream.in_step"
+        if lasting or not self._stream.alone:
+            return Reading(Lines(read + _FIND_USAGE, _USE, busy, lent), names)
+        return Reading(Lines(read, "($self, $writes)", "not stream.alone", lent), names)
 
-    def read(self, value: Any) -> View:
+    def use_in(self, turn: Turn, writes: bool) -> None:
+        """Stand for the array's usage. To find that asks the driver, and a lone stream need not."""
+        if not self._stream.alone:
+            self._stream.neighbours.usage(self._words[self._at]).use_in(turn, writes)
+
+    def read(self, value: Any) -> Usage:
+        """Read any library's array."""
         view = view_of(value, self._stream)
         self._elements.check(view.dtype, view.shape)
         if self._slot and view.ptr & self._mask:
             raise Refusal(f"is a view that does not start on a whole {self._slot.type_name[:-1]}")
-        note_use(value, view, self._writes, self._stream, self._memories)
         self._put(view.ptr)
-        return view
+        return usage_of(value, view, self._writes, self._stream, self._strangers)
+
+    def check(self, array: Any) -> None:
+        self.fitting = self._elements.check(array.dtype, array.shape)
+
+    def check_tensor(self, tensor: Any) -> None:
+        dtype = tensor.dtype
+        if dtype not in _numpy_dtypes or (dtype.is_complex and tensor.is_conj()):
+            _numpy_dtypes[dtype] = view_of(tensor, self._stream).dtype
+        fitting = self._elements.check(_numpy_dtypes[dtype], tensor.shape)
+        self.fitting = None if fitting is None or dtype.is_complex else dtype
 
     def _read_address(self, value: Any) -> None:
         # A number in an array's place is far more often a slip than an address.
@@ -89,75 +170,3 @@ class Pointer:
         if address >> PAGE_BITS not in neighbours.pages:
             neighbours.check_place(address, value)
         self._put(address)
-
-    def _ours(self) -> Reader:
-        words, at, note, mask = self._words, self._at, self._note, self._mask
-        neighbours, fitting = self._stream.neighbours, None
-
-        def read(array: CudaArray) -> None:
-            nonlocal fitting
-            memory = array._memory  # noqa: SLF001
-            words[at] = address = array._address  # noqa: SLF001
-            if memory.stream.neighbours is not neighbours or address & mask:
-                self.read(array)
-            elif array.dtype is not fitting:
-                fitting = self._elements.check(array.dtype, array.shape)
-            note(memory)
-
-        return read
-
-    def _cupys(self) -> Reader:
-        words, at, mask = self._words, self._at, self._mask
-        stream, memories, fitting = self._stream, self._memories, None
-        device, pages = stream.neighbours.device, stream.neighbours.pages
-        memories.meet(stream.neighbours.library("cupy"))
-
-        def read(array: Any) -> None:
-            nonlocal fitting
-            data = array.data
-            words[at] = address = data.ptr
-            if (
-                data.device_id != device
-                or not array._c_contiguous  # noqa: SLF001
-                or address & mask
-                or (private_contexts and address >> PAGE_BITS not in pages)
-            ):
-                self.read(array)
-            elif array.dtype is not fitting:
-                fitting = self._elements.check(array.dtype, array.shape)
-            if memories.lasting or not stream.alone:
-                self._note(stream.neighbours.usage(address))
-
-        return read
-
-    def _torchs(self) -> Reader:
-        words, at, mask = self._words, self._at, self._mask
-        stream, memories, fitting = self._stream, self._memories, None
-        device, pages = stream.neighbours.device, stream.neighbours.pages
-        memories.meet(stream.neighbours.library("torch"))
-        dtypes: dict[object, tuple[np.dtype[Any], bool]] = {}
-
-        def read(tensor: Any) -> None:
-            nonlocal fitting
-            try:
-                dtype, is_complex = dtypes[tensor.dtype]
-                words[at] = address = tensor.data_ptr()
-            except (KeyError, RuntimeError):  # a new dtype, or a tensor that is not dense
-                dtype = self.read(tensor).dtype
-                dtypes[tensor.dtype] = dtype, tensor.is_complex()
-                return
-            if (
-                tensor.get_device() != device
-                or not tensor.is_contiguous()
-                or tensor.is_neg()
-                or (is_complex and tensor.is_conj())
-                or address & mask
-                or (private_contexts and address >> PAGE_BITS not in pages)
-            ):
-                self.read(tensor)
-            elif dtype is not fitting:
-                fitting = self._elements.check(dtype, tuple(tensor.shape))
-            if memories.lasting or not stream.alone:
-                self._note(stream.neighbours.usage(address))
-
-        return read

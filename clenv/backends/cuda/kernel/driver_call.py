@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from clenv.backends.cuda.lanes import as_pointer
@@ -29,6 +29,10 @@ class Block:
         self.words = memoryview(data).cast("B").cast("Q")
         addresses = (ctypes.addressof(data) + offset for offset in self.offsets)
         self.pointers = ctypes.byref((ctypes.c_void_p * len(sizes))(*addresses)) if sizes else NULL
+
+    def setter(self, index: int, form: str) -> Callable[..., None]:
+        """Return the function that sets an argument to values packed in a format of `struct`."""
+        return partial(struct.Struct(f"={form}").pack_into, self.words, self.offsets[index])
 
 
 class Configuration:

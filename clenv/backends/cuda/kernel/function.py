@@ -25,6 +25,7 @@ class LoadedFunction:
         self.has_clusters = (facts.compute_capability or (0, 0)) >= (9, 0)
         self.cluster: Sizes | None = None
         self.counts_clusters = False
+        self.warned = False  # about a size that leaves most of the GPU idle
         with current(context):
             self.raw = program.function(name)
             most = self._attribute("MAX_THREADS_PER_BLOCK")

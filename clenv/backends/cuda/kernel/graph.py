@@ -21,8 +21,8 @@ def replay(
     lane, work = stream.lane, Work(Site("replay recorded launches", "", queue), stream)
     with current(lane.context):
         graph = own(_instantiate(steps, stream.native.priority), cu.cuGraphExecDestroy)
-    for step in steps:
-        work.memories.update(step.memories)
+    work.uses = list(dict.fromkeys(use for step in steps for use in step.uses))
+    work.strangers, work.lasting = [one for step in steps for one in step.strangers], True
     launch = lane.function("cuGraphLaunch")
     work.enqueue = lambda: launch(as_pointer(int(graph.raw)), lane.handle)
     return work.run

@@ -70,7 +70,7 @@ class Neighbours:
         """
         start = _start_of(address)
         if (usage := self._usages.get(start)) is None:
-            usage = self._usages.setdefault(start, Usage(None))
+            usage = self._usages.setdefault(start, Usage(None, exported=True))
             if len(self._kept) >= _MOST_REMEMBERED:
                 self._kept = list(filter(Usage.is_busy, self._kept))
             self._kept.append(usage)

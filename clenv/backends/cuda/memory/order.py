@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from clenv.backends.cuda.driver import LEGACY_STREAM, failure
 from clenv.backends.cuda.lanes import Event, Lane, Turn
-from clenv.backends.cuda.memory.neighbours import Current, Neighbours
+from clenv.backends.cuda.memory.neighbours import Neighbours
 from clenv.backends.cuda.memory.usage import Usage
 from clenv.backends.cuda.natives.stream import CudaStream
 from clenv.errors import ClenvError
 from clenv.launch.steps import Site
+
+Use = tuple[Usage, bool]  # with whether it is written
 
 
 class OpenStream:
@@ -43,6 +45,13 @@ class OpenStream:
             allocations.end()
         if not (turn := self.turn).open:
             turn = self.turn = Turn(self.lane)
+        return turn
+
+    def take_turn(self, uses: Iterable[Use]) -> Turn:
+        """Open a command's turn, after our other streams' work on the memory that it uses."""
+        turn = self.open_turn()
+        for usage, writes in uses:
+            usage.use_in(turn, writes)
         return turn
 
     def allocation_turn(self) -> Turn:
@@ -88,104 +97,62 @@ class Stranger(NamedTuple):
     kept_alive: object
 
 
-class Memories:
-    """The memory that one command uses."""
-
-    __slots__ = ("lasting", "libraries", "read", "strangers", "written")
-
-    def __init__(self) -> None:
-        self.written: list[Usage] = []
-        self.read: list[Usage] = []
-        self.strangers: list[Stranger] = []
-        # A call keeps these between launches: at worst it waits for a stream too many.
-        self.libraries: list[Current] = []
-        # Whether it may run again later, when its context may have more streams.
-        self.lasting = False
-
-    def meet(self, library: Current) -> None:
-        if library not in self.libraries:
-            self.libraries.append(library)
-
-    def update(self, other: Memories) -> None:
-        self.written[:] = dict.fromkeys(self.written + other.written)
-        self.read[:] = dict.fromkeys(self.read + other.read)
-        self.libraries[:] = dict.fromkeys(self.libraries + other.libraries)
-        self.strangers += other.strangers
-
-
 class Work:
-    """A command, as a `Step`. `enqueue` queues it, and returns the driver's status."""
+    """A command, as a `Step`. `enqueue` takes its `operands`, and returns the driver's status."""
 
-    enqueue: Callable[[], int]
+    enqueue: Callable[..., int]
 
     def __init__(self, site: Site, stream: OpenStream) -> None:
         self.site, self.stream = site, stream
         self.recorded = False
-        self.memories = memories = Memories()
-        self._written, self._read, self._strangers = (
-            memories.written,
-            memories.read,
-            memories.strangers,
-        )
-        self._libraries = memories.libraries
+        self.lasting = False  # whether it may run again
+        self.operands: tuple[object, ...] = ()
+        self.uses: list[Use] = []
+        self.strangers: list[Stranger] = []
 
-    def run(self, enqueue: Callable[[], int] | None = None) -> None:
-        """Queue it after all that it depends on. `enqueue` may stand in for its own.
+    def run(self) -> None:
+        self.run_with(self.enqueue)
 
-        Most often its memory was last used in this turn, and then no step below has work to do.
-        """
-        stream, libraries = self.stream, self._libraries
-        turn = stream.turn
-        in_turn = turn.open and not stream.allocations
-        for usage in self._written:
-            if usage.may_write is not turn:
-                in_turn = False
+    def run_with(self, enqueue: Callable[..., int]) -> None:
+        """Queue it after all that it depends on. `enqueue` may stand in for its own."""
+        turn, theirs = self.stream.take_turn(self.uses), None
+        for usage, _ in self.uses:
             if usage.exported:
-                libraries = stream.neighbours.libraries
-        for usage in self._read:
-            if usage.may_read is not turn:
-                in_turn = False
-            if usage.exported:
-                libraries = stream.neighbours.libraries
-        theirs = self._strangers_lanes() if self._strangers else ()
-        for current_stream in libraries:
-            if (handle := current_stream()) not in stream.in_step:
-                theirs += (stream.neighbours.lane(handle),)
-        if theirs:
-            for lane in theirs:
-                lane.then(stream.lane)
-        if not in_turn:
-            turn = self._take_turn()
+                theirs = self.borrow()
+                break
         try:
-            if status := (enqueue or self.enqueue)():
+            if status := enqueue(*self.operands):
                 raise self.failure(status)
         finally:  # an interrupt may come just after it is queued
-            if theirs:
-                for lane in theirs:
-                    stream.lane.then(lane)
+            if theirs is not None:
+                self.give_back(theirs)
             if not turn.open:  # another thread ended it meanwhile
-                self._take_turn()
-            if self._strangers:
-                self._return_strangers()
+                self.stream.take_turn(self.uses)
 
-    def _take_turn(self) -> Turn:
-        turn = self.stream.open_turn()
-        for usage in self._written:
-            usage.write_in(turn)
-        for usage in self._read:
-            usage.read_in(turn)
-        return turn
+    def borrow(self) -> list[Lane]:
+        """Wait for the streams on which other libraries may use its memory, and return them."""
+        stream, theirs = self.stream, []
+        for current_stream in stream.neighbours.libraries:
+            if (handle := current_stream()) not in stream.in_step:
+                theirs.append(stream.neighbours.lane(handle))
+        if self.strangers:
+            handles = {one.prepare(stream.lane) for one in self.strangers} - stream.in_step
+            theirs += [stream.neighbours.lane(one) for one in handles if one is not None]
+        for lane in theirs:
+            lane.then(stream.lane)
+        return theirs
 
-    def _strangers_lanes(self) -> tuple[Lane, ...]:
-        stream = self.stream
-        handles = {stranger.prepare(stream.lane) for stranger in self._strangers} - stream.in_step
-        return tuple(stream.neighbours.lane(handle) for handle in handles if handle is not None)
-
-    def _return_strangers(self) -> None:
-        if any(stranger.waited_for for stranger in self._strangers):
-            self.stream.finish()
-        else:
-            self.stream.keep(self._strangers[:])
+    def give_back(self, theirs: list[Lane]) -> None:
+        """Hold the other libraries' later work until this is done."""
+        for lane in theirs:
+            self.stream.lane.then(lane)
+        if strangers := self.strangers:
+            if any(stranger.waited_for for stranger in strangers):
+                self.stream.finish()
+            else:
+                self.stream.keep(strangers[:])
+            if not self.lasting:
+                strangers.clear()
 
     def failure(self, status: int) -> ClenvError:
         size = self.site.copied

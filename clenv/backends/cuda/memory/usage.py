@@ -15,11 +15,11 @@ class Usage:
 
     __slots__ = ("__weakref__", "exported", "may_read", "may_write", "read", "written")
 
-    def __init__(self, written: Turn | None) -> None:
+    def __init__(self, written: Turn | None, exported: bool = False) -> None:
         self.written = written
         self.read: dict[Lane, Turn] = {}
         self.may_write = self.may_read = written
-        self.exported = False
+        self.exported = exported  # whether other libraries may work on it
 
     def turns(self) -> list[Turn]:
         return [turn for turn in (self.written, *self.read.values()) if turn]
@@ -32,17 +32,16 @@ class Usage:
         for turn in self.turns():
             turn.before(lane)
 
-    def write_in(self, turn: Turn) -> None:
-        if self.may_write is not turn:
+    def use_in(self, turn: Turn, writes: bool) -> None:
+        """Hold a turn's later work until what conflicts with one use is done, and note that use."""
+        if self.may_write is turn:
+            return
+        if writes or len(self.read) > _MOST_READERS:
             if self.read or (self.written and self.written.lane is not turn.lane):
                 self.before(turn.lane)
             self.written = self.may_write = self.may_read = turn
             self.read.clear()
-
-    def read_in(self, turn: Turn) -> None:
-        if len(self.read) > _MOST_READERS:
-            self.write_in(turn)
-        if self.may_read is not turn:
+        elif self.may_read is not turn:
             if self.written and turn.lane not in self.read:
                 self.written.before(turn.lane)
             self.may_write = None

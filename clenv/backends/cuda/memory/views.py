@@ -14,21 +14,21 @@ from clenv.backends.cuda.driver import LEGACY_STREAM, synchronize
 from clenv.backends.cuda.lanes import Lane
 from clenv.backends.cuda.memory import dlpack
 from clenv.backends.cuda.memory.array import CudaArray, parts_of
-from clenv.backends.cuda.memory.neighbours import ELSEWHERE, Current, Neighbours
-from clenv.backends.cuda.memory.order import Memories, OpenStream, Stranger
+from clenv.backends.cuda.memory.neighbours import ELSEWHERE, Neighbours
+from clenv.backends.cuda.memory.order import OpenStream, Stranger
+from clenv.backends.cuda.memory.usage import Usage
 from clenv.errors import LaunchError
 from clenv.launch.elements import not_a_device_array, not_contiguous
 from clenv.launch.values import Refusal
 
 
 class View(NamedTuple):
-    """A C-contiguous array, with the library or the stranger that tells of other work on it."""
+    """A C-contiguous array. The last fields are for a library that has no current stream."""
 
     ptr: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read_only: bool = False
-    library: Current | None = None
     prepare: Callable[[Lane], int | None] | None = None
     streamless: bool = False
     kept_alive: object = None
@@ -42,10 +42,11 @@ def foreign_view(value: Any, lane: Lane, neighbours: Neighbours) -> View:
             raise Refusal(f"is a tensor on {value.device}. Move it with .cuda()")
         if value.is_conj() or value.is_neg():
             raise Refusal("is a lazy view. Pass tensor.resolve_conj().resolve_neg()")
-        view = _view(_interface(value.detach()))
-        return view._replace(library=neighbours.library("torch"))
+        neighbours.library("torch")
+        return _view(_interface(value.detach()))
     if cupy and isinstance(value, cupy.ndarray):
-        return _view(_interface(value))._replace(library=neighbours.library("cupy"))
+        neighbours.library("cupy")
+        return _view(_interface(value))
     interface = _interface(value)
     if interface is not None and "stream" in interface:
         # numba says None for the default stream.
@@ -124,15 +125,11 @@ def view_of(value: Any, stream: OpenStream) -> View:
     return view
 
 
-def note_use(value: Any, view: View, writes: bool, stream: OpenStream, memories: Memories) -> None:
-    """Note that a command uses an array, which `view_of` has described."""
-    usages = memories.written if writes else memories.read
-    if isinstance(value, CudaArray):
-        usages.append(parts_of(value)[0])
-    elif memories.lasting or not stream.alone:
-        usages.append(stream.neighbours.usage(view.ptr))
-    if view.library:
-        memories.meet(view.library)
+def usage_of(
+    value: Any, view: View, writes: bool, stream: OpenStream, strangers: list[Stranger]
+) -> Usage:
+    """Return the usage of an array that `view_of` has described, and add it if it is a stranger."""
     if view.prepare:
         waited_for = view.streamless and (writes or not view.read_only)
-        memories.strangers.append(Stranger(view.prepare, waited_for, view.kept_alive))
+        strangers.append(Stranger(view.prepare, waited_for, view.kept_alive))
+    return parts_of(value)[0] if isinstance(value, CudaArray) else stream.neighbours.usage(view.ptr)

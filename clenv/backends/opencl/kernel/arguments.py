@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,119 +11,186 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from clenv.backends.opencl.memory.order import SVM_POINTER, Memories, check_context
+from clenv.backends.opencl.memory.lane import Lane
+from clenv.backends.opencl.memory.order import SVM_POINTER, Usage, check_context, usage_of
 from clenv.launch.elements import Elements, not_a_device_array, not_contiguous
-from clenv.launch.launcher import Reader
 from clenv.launch.signature import Slot
-from clenv.launch.values import Refusal, describe
+from clenv.launch.values import Refusal, describe, pack_untyped
+from clenv.launch.writing import Lines, Reading, calling
+
+# pyopencl's set_arg tries each kind of argument in turn, and takes microseconds to reach bytes.
+# Before 2026.1.3 it takes no None.
+PRIVATE_SETTERS = hasattr(cl.Kernel, "_set_arg_buf") and hasattr(cl.Kernel, "_set_arg_null")
 
 _REQUIRED: dict[str, type] = {"local": cl.LocalMemory, "image": cl.Image, "sampler": cl.Sampler}
 _MOST_PARTS = 1024
 
-
-def object_reader(
-    put: Reader, put_null: Callable[[], None], slot: Slot | None, kind: type, memories: Memories
-) -> Reader | None:
-    """Return the reader of a type for a parameter that is no number. `put` sets the argument.
-
-    None means that the parameter's type is unknown, and that this is none of pyopencl's.
+_USING_MEMORY = Lines(
+    use="($events, $usage, $writes, $memory)",
+    busy="""
+        not (
+            len($events) == len($last) == 1 and $events[0] is $last.get(key)
+            or not ($events or $last)
+        )
+    """,
+    note="""
+        if $events:
+            $events[0] = $last[key] = event
+        else:
+            $last[key] = event
+            $events.append(event)
+        if $writes:
+            $usage.written = event
+    """,
+)
+# Memory that has been seen before is checked by its attributes. Any other is left to `Handle`.
+_ARRAY = _USING_MEMORY._replace(
+    read="""
+        $memory = $value.base_data
+        try:
+            $usage = $memory.clenv_usage
+            usual = $value._flags.c_contiguous and $value.queue is home
+        except AttributeError:
+            usual = False
+        if not usual or $value.dtype is not $self.fitting:
+            $usage, $memory = $self.read_array($value)
+        elif $value.offset and $value.size:
+            set_arg($index, $memory := $self.part($value, $usage))
+        else:
+            set_arg($index, $memory)
+        $events, $last = $value.events, $usage.last
     """
-    known = slot is not None and slot.kind != "opaque"
-    writes = slot is None or not slot.const
-    if (
-        slot is not None
-        and (required := _REQUIRED.get(slot.kind))
-        and not issubclass(kind, required)
-    ):
-        return _refusing(
-            lambda value: Refusal(f"needs a pyopencl.{required.__name__}, not {describe(value)}")
-        )
-    if issubclass(kind, Array):
-        return _array_reader(put, put_null, Elements(slot if known else None), writes, memories)
-    if issubclass(kind, cl.Image | cl.LocalMemory | cl.Sampler | cl.CommandQueue):
-        if slot is not None and slot.kind == "pointer":
+)
+_BUFFER = _USING_MEMORY._replace(
+    read="""
+        $usage = getattr($value, "clenv_usage", None)
+        if $usage is None or $usage.context is not context or $kind is not Buffer:
+            $usage = $self.read_memory($value)
+        else:
+            set_arg($index, $value)
+        $memory, $events, $last = $value, $usage.events, $usage.last
+    """
+)
+
+
+def value_setter(kernel: Any, index: int, form: str) -> Callable[..., object]:
+    """Return the function that sets an argument to values packed in a format of `struct`."""
+    set_bytes = kernel._set_arg_buf if PRIVATE_SETTERS else kernel.set_arg  # noqa: SLF001
+    if form.endswith("s"):
+        return partial(set_bytes, index)
+    pack = struct.Struct(f"={form}").pack
+    if len(form) == 1:
+        return lambda number: set_bytes(index, pack(number))
+    return lambda *lanes: set_bytes(index, pack(*lanes))
+
+
+class LocalMemory:
+    """A launch's arguments in local memory, which share `room` bytes."""
+
+    def __init__(self, kernel: Any, room: int) -> None:
+        self._kernel, self._room, self._sizes = kernel, room, [0] * kernel.num_args
+
+    def read(self, index: int, is_known: bool, memory: cl.LocalMemory) -> None:
+        size, sizes = memory.size, self._sizes
+        if not (is_known and size and size == sizes[index]):  # set_arg is slow to reach these
+            self._kernel.set_arg(index, memory)
+            sizes[index] = size
+        # PoCL 3 aborts the process when local memory runs out.
+        if (lacking := sum(sizes[: index + 1]) - self._room) > 0:
+            raise Refusal(f"needs {lacking} more bytes of local memory than there are")
+
+
+class Handle:
+    """Reads arguments of one type for a parameter that is not known to be passed by value."""
+
+    def __init__(
+        self, kernel: Any, index: int, slot: Slot | None, lane: Lane, extras: list[Any]
+    ) -> None:
+        self._kernel, self._index, self._lane, self._extras = kernel, index, lane, extras
+        self._declared = "opaque" if slot is None else slot.kind
+        self._writes = slot is None or not slot.const
+        self._elements = Elements(None if self._declared == "opaque" else slot)
+        self._put = partial(kernel.set_arg, index)
+        self.fitting: object = None  # a dtype that needs no check
+
+    def reading(self, kind: type, local: LocalMemory) -> Reading:
+        declared, lane = self._declared, self._lane
+        if (required := _REQUIRED.get(declared)) and not issubclass(kind, required):
+            wanted = f"needs a pyopencl.{required.__name__}"
+            return _refusing(lambda value: Refusal(f"{wanted}, not {describe(value)}"))
+        if issubclass(kind, cl.Image | cl.LocalMemory | cl.Sampler | cl.CommandQueue):
+            if declared == "pointer":
+                return _refusing(not_a_device_array)
+            if issubclass(kind, cl.LocalMemory):
+                return calling(partial(local.read, self._index, declared == "local"))
+            return calling(self._read_image if issubclass(kind, cl.Image) else self._put)
+        if issubclass(kind, (Array, cl.MemoryObjectHolder, SVM_POINTER)):
+            names = {"$self": self, "$writes": self._writes, "set_arg": self._kernel.set_arg}
+            # An array on this very queue is in its context too. Out of order, more is noted.
+            names |= {"home": lane.queue if lane.in_order else lane}
+            names |= {"context": lane.context, "Buffer": cl.Buffer}
+            return Reading(_ARRAY if issubclass(kind, Array) else _BUFFER, names)
+        if kind is type(None):
+            return calling(self._read_null)
+        if declared != "opaque":
             return _refusing(not_a_device_array)
-        return (
-            partial(_read_image, put, memories.lane.context) if issubclass(kind, cl.Image) else put
-        )
-    if issubclass(kind, (cl.MemoryObjectHolder, SVM_POINTER)):
-        return _raw_reader(put, writes, memories)
-    if kind is type(None):
-        return lambda _: put_null()
-    return _refusing(not_a_device_array) if known else None
+        put = value_setter(self._kernel, self._index, "s")
+        return calling(lambda value: put(pack_untyped(value)))
+
+    def _read_null(self, _: object) -> None:
+        if PRIVATE_SETTERS:
+            self._kernel._set_arg_null(self._index)  # noqa: SLF001
+        else:
+            self._put(None)
+
+    def _read_image(self, image: cl.Image) -> None:
+        check_context(image, self._lane.context)
+        self._put(image)
+
+    def read_memory(self, memory: Any) -> Usage:
+        usage = usage_of(memory, None, self._lane, self._extras)
+        self._put(memory)
+        return usage
+
+    def read_array(self, array: Any) -> tuple[Usage, Any]:
+        """Read any array, and return its usage with the memory that the kernel was given."""
+        if array.dtype is not self.fitting:
+            self.fitting = self._elements.check(array.dtype, array.shape)
+        if not array.flags.c_contiguous:
+            raise not_contiguous(array.flags.f_contiguous)
+        if (memory := array.base_data) is None:  # it is empty
+            check_context(array, self._lane.context)
+            self._read_null(array)
+            return Usage(self._lane.context, []), None
+        usage = usage_of(memory, array, self._lane, self._extras)
+        if array.offset and array.size:
+            memory = self.part(array, usage)
+        self._put(memory)
+        return usage, memory
+
+    def part(self, array: Any, usage: Usage) -> Any:
+        """Return the memory of a view that starts inside its buffer."""
+        memory = array.base_data
+        if isinstance(memory, SVM_POINTER):
+            return cl.SVM(np.asarray(memory.buf)[array.offset :])
+        # They are kept, since NVIDIA's driver waits for the device when one is released.
+        start = array.offset + memory.offset
+        if (part := usage.parts.get(span := (start, array.nbytes))) is None:
+            alignment = self._lane.device.mem_base_addr_align // 8
+            if start % alignment:
+                raise Refusal(
+                    f"is a view with an offset of {start} bytes, and this device needs an "
+                    f"alignment of {alignment} bytes. Slice at a multiple of that, or pass a copy"
+                )
+            whole: Any = cl.Buffer.from_int_ptr((memory.associated_memobject or memory).int_ptr)
+            if len(usage.parts) >= _MOST_PARTS:
+                usage.parts.clear()
+            part = usage.parts[span] = whole.get_sub_region(start, array.nbytes)
+        return part
 
 
-def _refusing(reason: Callable[[Any], Refusal]) -> Reader:
+def _refusing(reason: Callable[[Any], Refusal]) -> Reading:
     def read(value: object) -> None:
         raise reason(value)
 
-    return read
-
-
-def _read_image(put: Reader, context: cl.Context, image: cl.Image) -> None:
-    check_context(image, context)
-    put(image)
-
-
-def _raw_reader(put: Reader, writes: bool, memories: Memories) -> Reader:
-    context, note = memories.lane.context, memories.uses.append
-
-    def read(memory: Any) -> None:
-        usage = getattr(memory, "clenv_usage", None)
-        if usage is not None and usage.context is context and type(memory) is cl.Buffer:
-            note((usage.events, usage.last, usage, writes))
-        else:
-            memories.add(memory, None, writes)
-        put(memory)
-
-    return read
-
-
-def _array_reader(
-    put: Reader, put_null: Callable[[], None], elements: Elements, writes: bool, memories: Memories
-) -> Reader:
-    lane, note, fitting = memories.lane, memories.uses.append, None
-    # An array on this very queue is in its context too. Out of order, there is more to note.
-    queue = lane.queue if lane.in_order else lane
-
-    def read(array: Any) -> None:
-        nonlocal fitting
-        if array.dtype is not fitting:
-            fitting = elements.check(array.dtype, array.shape)
-        if not array.flags.c_contiguous:
-            raise not_contiguous(array.flags.f_contiguous)
-        memory = array.base_data
-        usage = getattr(memory, "clenv_usage", None)
-        if usage is not None and array.queue is queue:
-            note((array.events, usage.last, usage, writes))
-        elif memory is None:  # it is empty
-            check_context(array, lane.context)
-            put_null()
-            return
-        else:
-            usage = memories.add(memory, array, writes)
-        put(_part(array, usage, memories) if array.offset and array.size else memory)
-
-    return read
-
-
-def _part(array: Any, usage: Any, memories: Memories) -> Any:
-    """Return the memory of a view that starts inside its buffer."""
-    memory = array.base_data
-    if isinstance(memory, SVM_POINTER):
-        return cl.SVM(np.asarray(memory.buf)[array.offset :])
-    # They are kept, since NVIDIA's driver waits for the device when one is released.
-    start = array.offset + memory.offset
-    if (part := usage.parts.get(span := (start, array.nbytes))) is None:
-        alignment = memories.lane.device.mem_base_addr_align // 8
-        if start % alignment:
-            raise Refusal(
-                f"is a view with an offset of {start} bytes, and this device needs an alignment "
-                f"of {alignment} bytes. Slice at a multiple of that, or pass a copy"
-            )
-        whole: Any = cl.Buffer.from_int_ptr((memory.associated_memobject or memory).int_ptr)
-        if len(usage.parts) >= _MOST_PARTS:
-            usage.parts.clear()
-        part = usage.parts[span] = whole.get_sub_region(start, array.nbytes)
-    memories.parts.append(part)
-    return part
+    return calling(read)

@@ -58,7 +58,7 @@ class OpenCLTimer:
     def __call__(self, step: Work) -> tuple[cl.Event, Timing]:
         if step.site.copied is None and 0 in step.operands[2]:
             return step.run(), _Instant(time.perf_counter())
-        lane = step.memories.lane
+        lane = step.lane
         queue = lane.queue
         if queue.properties & _PROFILING:
             event = step.run()

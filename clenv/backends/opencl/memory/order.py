@@ -44,41 +44,30 @@ def check_context(memory: Any, context: cl.Context) -> None:
         raise Refusal("belongs to another context. Copy it across with to_host() and to_device()")
 
 
-# An array's events, its buffer's `Usage.last`, that Usage, and whether the command writes.
-Use = tuple[list[cl.Event], dict[object, cl.Event], Usage, bool]
+def usage_of(memory: Any, array: Array | None, lane: Lane, extras: list[Any]) -> Usage:
+    """Return the usage of a buffer or an SVM pointer, which may have come in an array.
+
+    It adds to a command's `extras`, or raises Refusal.
+    """
+    usage = getattr(memory, "clenv_usage", None)
+    if usage is None or usage.context is not lane.context:
+        if array is not None or not isinstance(memory, SVM_POINTER):
+            check_context(memory if array is None else array, lane.context)
+        if usage is None:
+            usage = Usage(lane.context, [] if array is None else array.events)
+            with suppress(AttributeError):  # then the array's events alone give the order
+                memory.clenv_usage = usage
+    queue = None if array is None else array.queue
+    ours = queue is lane.queue or (queue is not None and queue == lane.queue)
+    if not (ours or queue is None or (lane.quirks.starts_unflushed and queue in lane.queues)):
+        extras.append(queue)
+    if not isinstance(memory, cl.Buffer) and not (lane.in_order and ours):
+        extras.append(memory)
+    return usage
 
 
-class Memories:
-    """The memory that one command uses."""
-
-    def __init__(self, lane: Lane) -> None:
-        self.lane = lane
-        self.uses: list[Use] = []
-        self.parts: list[cl.Buffer] = []
-        # What few commands have: the queues of arrays made elsewhere, and memory that the driver
-        # does not keep alive by itself.
-        self.extras: list[Any] = []
-
-    def add(self, memory: Any, array: Array | None, writes: bool) -> Usage:
-        """Note a buffer or an SVM pointer, with the array that it came in, or raise Refusal."""
-        lane, usage = self.lane, getattr(memory, "clenv_usage", None)
-        if usage is None or usage.context is not lane.context:
-            if array is not None or not isinstance(memory, SVM_POINTER):
-                check_context(memory if array is None else array, lane.context)
-            if usage is None:
-                usage = Usage(lane.context, [] if array is None else array.events)
-                with suppress(AttributeError):  # then the array's events alone give the order
-                    memory.clenv_usage = usage
-        self.uses.append(
-            (usage.events if array is None else array.events, usage.last, usage, writes)
-        )
-        queue = None if array is None else array.queue
-        at_home = queue == lane.queue or (queue in lane.queues and lane.quirks.starts_unflushed)
-        if queue is not None and not at_home:
-            self.extras.append(queue)
-        if not isinstance(memory, cl.Buffer) and not (lane.in_order and queue == lane.queue):
-            self.extras.append(memory)
-        return usage
+# An array's events, its buffer's Usage, whether the command writes, and what must be kept alive.
+Use = tuple[list[cl.Event], Usage, bool, object]
 
 
 class Work:
@@ -87,64 +76,42 @@ class Work:
     enqueue: Callable[..., cl.Event]
 
     def __init__(self, site: Site, lane: Lane) -> None:
-        self.site = site
+        self.site, self.lane = site, lane
         self.recorded = False
         self.operands: tuple[Any, ...] = (lane.queue,)
         self.waits: list[cl.Event] | None = None
-        self.memories = memories = Memories(lane)
-        self.uses, self.extras, self._key, self._queue = (
-            memories.uses,
-            memories.extras,
-            lane.key,
-            lane.queue,
-        )
+        self.uses: list[Use] = []
+        # What few commands have: the queues of arrays made elsewhere, and memory that the driver
+        # does not keep alive by itself.
+        self.extras: list[Any] = []
 
-    def run(self, waits: list[cl.Event] | None = None) -> cl.Event:
-        """Queue it. Most often its memory is new or was last used here, so that needs no wait."""
-        key, uses, waits = self._key, self.uses, waits or self.waits
-        for events, last, _, _ in uses:
-            if (events or last) and (
-                len(last) != 1 or len(events) != 1 or events[0] is not last.get(key)
-            ):
-                return self.run_on(self._queue, waits or ())
-        if self.extras or key is None:
-            return self.run_on(self._queue, waits or ())
-        try:
-            event = self.enqueue(*self.operands, waits) if waits else self.enqueue(*self.operands)
-        except cl.Error:
-            return self.run_on(self._queue, waits or ())  # which makes room, or explains
-        for events, last, usage, writes in uses:
-            if events:
-                events[0] = event
-            else:
-                events.append(event)
-            last[key] = event
-            if writes:
-                usage.written = event
-        return event
+    def run(self) -> cl.Event:
+        return self.run_on(self.lane.queue)
 
     def run_on(self, queue: cl.CommandQueue, after: Sequence[cl.Event] = ()) -> cl.Event:
         """Queue it after some events and all that it depends on, on its queue or a stand-in."""
-        lane, operands, waits = self.memories.lane, self.operands[1:], list(after)
+        lane, operands, waits, alone = self.lane, self.operands[1:], list(after), []
         try:
-            alone = [self._depend(use, waits) for use in self.uses]
-            # An application's own queue may have work on its arrays that left no event.
-            visited = {
-                q for q in self.extras if isinstance(q, cl.CommandQueue) and q not in lane.queues
-            }
-            waits += map(cl.enqueue_marker, visited)
-            lane.start(waits)
+            for use in self.uses:
+                alone.append(self._depend(use, waits))
+            if self.extras:
+                # An application's own queue may have work on its arrays that left no event.
+                queues = {x for x in self.extras if isinstance(x, cl.CommandQueue)}
+                visited = queues.difference(lane.queues)
+                waits += map(cl.enqueue_marker, visited)
+            if waits:
+                lane.start(waits)
             try:
                 event = self.enqueue(queue, *operands, waits)
             except cl.MemoryError:  # most drivers allocate on first use
                 make_room()
                 event = self.enqueue(queue, *operands, waits)
-            for (events, last, usage, _), first in zip(self.uses, alone, strict=True):
+            for (events, usage, _, _), first in zip(self.uses, alone, strict=True):
                 if first:
-                    last.clear()
+                    usage.last.clear()
                     usage.written = event
-                last[self._key or event] = event
-                events[:] = last.values()
+                usage.last[lane.key or event] = event
+                events[:] = usage.last.values()
             if self.extras:
                 queue.flush()
                 for other in visited:
@@ -157,18 +124,21 @@ class Work:
 
     def _depend(self, use: Use, waits: list[cl.Event]) -> bool:
         """Add the events that one use must wait for, and say whether it then follows all others."""
-        events, last, usage, writes = use
-        ours = last.copy()
-        theirs = [event for event in events[:] if event not in ours.values() and not is_over(event)]
-        for event in theirs:
-            if isinstance(event, cl.NannyEvent):
-                self.memories.lane.keep(event)
-        if writes or theirs or len(ours) > _MOST_READERS:
-            waits += theirs + [event for key, event in ours.items() if key != self._key]
-            return True
-        if usage.written is not None and self._key not in ours:
+        events, usage, writes, _ = use
+        ours, key = usage.last.copy(), self.lane.key
+        follows_all = writes or len(ours) > _MOST_READERS
+        for event in events[:]:
+            if event not in ours.values() and not is_over(event):
+                waits.append(event)
+                follows_all = True
+                if isinstance(event, cl.NannyEvent):
+                    self.lane.keep(event)
+        if follows_all:
+            ours.pop(key, None)
+            waits += ours.values()
+        elif usage.written is not None and key not in ours:
             waits.append(usage.written)
-        return False
+        return follows_all
 
     def failure(self, error: cl.Error) -> ClenvError:
         advice = f" {FREE_MEMORY}" if isinstance(error, cl.MemoryError) else ""

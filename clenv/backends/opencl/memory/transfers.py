@@ -9,7 +9,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clenv.backends.opencl.memory.lane import Lane
-from clenv.backends.opencl.memory.order import SVM_POINTER, Work
+from clenv.backends.opencl.memory.order import SVM_POINTER, Work, usage_of
 from clenv.launch.elements import check_apart, doublings
 from clenv.launch.steps import Site
 
@@ -67,7 +67,8 @@ def filling(site: Site, lane: Lane, array: Array, item: bytes) -> Work:
 
 def _buffer(work: Work, array: Array, writes: bool) -> Any:
     memory: Any = array.base_data
-    work.memories.add(memory, array, writes)
+    usage = usage_of(memory, array, work.lane, work.extras)
+    work.uses.append((array.events, usage, writes, memory))
     if isinstance(memory, SVM_POINTER):  # pyopencl's calls on those take no offsets
         work.extras.append(memory)
         return memory.as_buffer(array.context)

@@ -1,0 +1,152 @@
+"""A CUDA launch's grid, block, clusters and shared memory."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from clenv.backends.cuda.kernel.driver_call import NULL, Block, Configuration
+from clenv.backends.cuda.kernel.function import LoadedFunction
+from clenv.backends.cuda.lanes import Lane, as_pointer
+from clenv.launch.geometry import Sizes, dividing_block, extent, is_auto, not_exact
+from clenv.launch.placement import Placement, unknown_options
+from clenv.launch.steps import Site
+from clenv.launch.values import Refusal
+
+# A launch this large in blocks this small leaves most of the GPU idle for long enough to matter.
+_LARGE_LAUNCH, _SMALL_BLOCK = 1 << 16, 32
+_ONES = ((1, 1, 1), (1, 1), (1,), ())  # by a shape's length, what makes it up to three
+
+
+class CudaPlacement(Placement):
+    """Its operands are those of `cuLaunchKernelEx`. `shared` is for launches that name none."""
+
+    def __init__(
+        self, function: LoadedFunction, site: Site, lane: Lane, block: Block, shared: int
+    ) -> None:
+        super().__init__(function.groups, site.group)
+        self.configuration = configuration = Configuration(lane.stream)
+        self.operands = configuration.pointer, as_pointer(int(function.raw)), block.pointers, NULL
+        self._function, self._name, self._usual_shared = function, site.name, shared
+        self._launch: Callable[..., int] = lane.function("cuLaunchKernelEx")
+        self._set_shape = configuration.set_shape
+        self._clusters, self._has_attributes = function.cluster, False
+        self.set_options()
+
+    def set_options(
+        self,
+        grid: Any = None,
+        shared: Any = None,
+        exact: bool = False,
+        cooperative: bool = False,
+        cluster: Any = None,
+        **unknown: Any,
+    ) -> None:
+        if unknown:
+            raise unknown_options(unknown, "CUDA", "grid=, shared=, cooperative= and cluster=")
+        if shared is None:
+            shared = self._usual_shared
+        elif type(shared) is not int or not 0 <= shared <= self._function.granted_shared:
+            shared = self._function.shared_bytes(shared)
+        self._grid = None if grid is None else extent("grid", grid)
+        self._shared, self._exact = shared, exact
+        if self._has_attributes or cooperative or cluster is not None:
+            self._set_attributes(bool(cooperative), cluster)
+
+    def _set_attributes(self, cooperative: bool, cluster: Any) -> None:
+        function, given = self._function, None
+        if cluster is not None:
+            given = (*extent("cluster", cluster, 1), 1, 1)[:3]
+            if not function.has_clusters:
+                raise Refusal("cluster= needs a GPU of compute capability 9.0 or more")
+            if function.cluster not in (None, given):
+                raise Refusal(
+                    f"its source requires clusters of {function.cluster}. Remove cluster="
+                )
+            if max(given) > min(function.most_blocks):
+                raise Refusal(f"cluster={cluster!r} is too large. Most GPUs take up to 8 blocks")
+        self.configuration.set_attributes(cooperative, None if function.cluster else given)
+        self._has_attributes = bool(cooperative or given)
+        self._clusters = function.cluster or given
+
+    def place(self, size: Any, group: Any) -> None:
+        block = self.checked_group
+        if counts := self._grid:
+            if size is not None or group is None:
+                raise Refusal("grid= counts blocks, so it needs group= and replaces size=")
+            block = block or self.choose_group(group, None)
+        elif len(counts := extent("size", size)) != len(block):
+            block = self._block_for(counts, group)
+        x, y, z = counts + _ONES[len(counts)]
+        wide, high, deep = block + _ONES[len(block)]
+        if not self._grid:
+            exact = self._exact or group is None
+            if self._clusters:
+                x, y, z = self._in_clusters(counts, (wide, high, deep), self._clusters, exact)
+            elif exact and (x % wide or y % high or z % deep):
+                raise not_exact(counts, block)
+            else:
+                x, y, z = -(-x // wide), -(-y // high), -(-z // deep)
+        most_x, most_y, most_z = most = self._function.most_blocks
+        if x > most_x or y > most_y or z > most_z:
+            raise Refusal(f"{(x, y, z)} blocks pass the device's limit of {most}")
+        self._set_shape(x, y, z, wide, high, deep, self._shared)
+        self.enqueue = self._launch if x and y and z else _nothing
+
+    def _block_for(self, size: Sizes, group: Any) -> Sizes:
+        """Read the group, or choose one with which whole clusters run exactly `size` threads."""
+        groups, function, share = self.groups, self._function, size
+        if groups.required or not (group is None or (self._exact and is_auto(group))):
+            return self.choose_group(group, size)
+        if 0 in size:
+            return (1,) * len(size)
+        if cluster := self._clusters:
+            share = tuple(
+                max(1, count // blocks) for count, blocks in zip(size, cluster, strict=False)
+            )
+        block = dividing_block(share, groups.most, groups.most_along, function.most_blocks)
+        if (
+            not function.warned
+            and math.prod(size) >= _LARGE_LAUNCH
+            and math.prod(block) < min(_SMALL_BLOCK, groups.most)
+        ):
+            function.warned = True
+            warnings.warn(
+                f"kernel {self._name!r}: size={size} divides only into blocks of {block}, which "
+                'leaves most of the GPU idle. Pass group="auto", and check bounds in the kernel.',
+                RuntimeWarning,
+                stacklevel=_users_level(),
+            )
+        return block
+
+    def _in_clusters(self, size: Sizes, block: Sizes, cluster: Sizes, exact: bool) -> Sizes:
+        """Return the grid that covers `size` with whole clusters."""
+        function = self._function
+        if function.counts_clusters and not self.groups.required:
+            raise Refusal(
+                "its __block_size__ cannot be read from this binary. Launch it with grid="
+            )
+        threads, step = size + _ONES[len(size)], tuple(map(operator.mul, block, cluster))
+        if math.prod(cluster[len(size) :]) > 1:
+            raise Refusal(f"size={size} needs as many dimensions as its cluster of {cluster}")
+        if exact and any(map(operator.mod, threads, step)):
+            raise Refusal(
+                f"size={size} is no multiple of its clusters of {step[: len(size)]} threads. "
+                "Change the size, or round it up with group= and no exact="
+            )
+        counts = tuple(-(-count // one) for count, one in zip(threads, step, strict=True))
+        return counts if function.counts_clusters else tuple(map(operator.mul, counts, cluster))
+
+
+def _nothing(*operands: object) -> int:
+    """Stand for a launch of an empty grid, which drivers refuse."""
+    return 0
+
+
+def _users_level() -> int:
+    modules = [frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0)]
+    return next((at for at, name in enumerate(modules) if not name.startswith("clenv.")), 1)

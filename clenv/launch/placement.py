@@ -1,0 +1,89 @@
+"""A launch's sizes and other keywords, which are checked again only when they change."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from clenv.launch.by_value import INTEGERS, UNSETTLED
+from clenv.launch.geometry import Groups, Sizes
+from clenv.launch.values import Refusal
+
+_UNCHANGING = INTEGERS | {bool, str, type(None)}
+
+
+class Placement(ABC):
+    """Once it is arranged, `enqueue(*operands)` launches. `usual` is the program's own group."""
+
+    enqueue: Callable[..., Any]
+    operands: tuple[Any, ...]
+
+    def __init__(self, groups: Groups, usual: Sizes | str | None) -> None:
+        self.groups = groups
+        self._usual = usual[0] if isinstance(usual, tuple) and len(usual) == 1 else usual
+        # What it was last arranged with, as `_settle` knows them.
+        self.size = self.group = UNSETTLED
+        self.options: dict[str, object] = {}
+        self.checked_group: Sizes = ()  # that group, if it was given in numbers
+
+    def arrange(self, size: Any, group: Any, options: Mapping[str, Any]) -> None:
+        """Take a launch's keywords, or raise Refusal and be of no more use."""
+        moved = False
+        if options or self.options:
+            known = self.options
+            for name in options:
+                if options[name] is not (last := known.get(name, UNSETTLED)):
+                    known[name] = now = _settle(options[name], last)
+                    moved = moved or now is not last
+            if len(known) != len(options):
+                self.options, moved = {name: known[name] for name in options}, True
+            if moved:
+                self.set_options(**options)
+        if group is not self.group and (now := _settle(group, self.group)) is not self.group:
+            self.group, self.checked_group, moved = now, (), True
+        if size is not self.size and (now := _settle(size, self.size)) is not self.size:
+            self.size = now
+        elif not moved:
+            return
+        try:
+            self.place(size, self._usual if group is None else group)
+        except Refusal as refusal:
+            if group is None and self._usual:
+                raise Refusal(f"{refusal}. The group is from the program's 'launch'") from None
+            raise
+
+    def choose_group(self, group: Any, size: Sizes | None) -> Sizes:
+        """Read the group of a launch that `checked_group` does not serve."""
+        chosen = self.groups.choose(group, size)
+        if group is not None and type(group) is not str:
+            self.checked_group = chosen
+        return chosen
+
+    @abstractmethod
+    def set_options(self, *_: Any, **options: Any) -> None:
+        """Check and keep the keywords besides the size and the group. `place` follows."""
+
+    @abstractmethod
+    def place(self, size: Any, group: Any) -> None:
+        """Check the sizes, and set `enqueue` and `operands` to them."""
+
+
+def unknown_options(options: Iterable[str], api: str, known: str) -> Refusal:
+    given = ", ".join(f"{name}=" for name in options)
+    return Refusal(f"{api} does not take {given}. It takes size=, group=, exact=, {known}")
+
+
+def _settle(value: Any, last: object) -> object:
+    """Return what to know a keyword's value by, which is `last` if it means the same.
+
+    True does not mean 1. What can be changed in place, as a list can, is never known again.
+    """
+    kind = type(value)
+    if kind not in _UNCHANGING:
+        if not isinstance(value, tuple):  # as torch.Size is
+            return object()
+        for number in value:
+            if type(number) not in INTEGERS:
+                return object()
+    return last if kind is type(last) and value == last else value
