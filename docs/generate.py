@@ -56,7 +56,7 @@ does not give is `None`.
 
 | Member | Result |
 |---|---|
-| `is_usable` | False if it is unavailable or powered down. Then it is listed, and never chosen |
+| `is_usable` | False if it is unavailable, powered down or too new for its PoCL, and never chosen |
 | `usability_check()` | Raises `DriverError` with the reason if it is not usable |
 
 ## Facts

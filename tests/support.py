@@ -138,10 +138,22 @@ def targets(api=None):
     found = []
     for one in discover().inventory.found():
         key = (one.platform.api, one.platform.name, one.platform.version)
-        if one.facts.available and one.facts.compiler_available and api in (None, key[0]):
+        if one.facts.is_usable and one.facts.compiler_available and api in (None, key[0]):
             found.append(Target(*key, one.facts, seen[*key, one.facts.name]))
             seen[*key, one.facts.name] += 1
     return found
+
+
+def pyopencl_places():
+    """Return the platform's and the device's number in pyopencl, for each usable device."""
+    import pyopencl as cl
+
+    return [
+        (p, d)
+        for p, platform in enumerate(cl.get_platforms())
+        for d, device in enumerate(platform.get_devices())
+        if DeviceFacts(name=device.name, version=device.version).is_usable
+    ]
 
 
 def _has_driver(name):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -13,6 +14,8 @@ from clenv.devices.fact_values import Kind, read_fact
 from clenv.errors import DriverError
 
 POWERED_DOWN = 0xFFFFFFFF
+# A PoCL whose LLVM is older than the CPU calls it "generic", which its clang refuses on x86-64.
+_UNKNOWN_CPU = re.compile(r"HSTR: \w+-x86_64-\S*-generic$")
 
 Names = tuple[str, ...]
 
@@ -199,7 +202,7 @@ class DeviceFacts(BaseModel):
 
     @property
     def is_usable(self) -> bool:
-        """Whether a context can be opened on it. An unusable device is never chosen."""
+        """Whether it can run kernels. An unusable device is never chosen."""
         return why_unusable(self) is None
 
     def usability_check(self) -> None:
@@ -233,9 +236,14 @@ def kind_of(fact: str) -> Kind:
 
 
 def why_unusable(facts: DeviceFacts) -> str | None:
-    """Return what keeps a context from being opened on a device."""
+    """Return what keeps a device from running any kernel."""
     if facts.vendor_id == POWERED_DOWN:
         return "is powered down (macOS gives it the id 0xFFFFFFFF)"
+    if _UNKNOWN_CPU.search(facts.version or ""):
+        return (
+            "is newer than its PoCL, which can build nothing for it (install a newer PoCL, "
+            "as with `apt install pocl-opencl-icd` or `dnf install pocl`)"
+        )
     return "is not available" if facts.available is False else None
 
 

@@ -89,7 +89,7 @@ def _loader_order() -> LoaderOrder:
 def _try(found: Found, prober: Prober) -> Finding | None:
     device = f"{found.title} ({found.platform.api}, {found.platform.name})"
     if reason := why_unusable(found.facts):
-        remedy = "Check its power and compute mode, or choose another device."
+        remedy = "Check its power, compute mode and driver, or choose another device."
         return Finding("warning", "device-unusable", f"{device} {reason}.", remedy)
     if found.facts.compiler_available is False:
         remedy = "Give its programs as `binary`, or install its compiler."

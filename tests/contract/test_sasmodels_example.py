@@ -7,7 +7,7 @@ import pytest
 
 from clenv import SelectionError
 from clenv.devices.facts import has_feature
-from tests.support import ROOT, need, python, run, targets
+from tests.support import ROOT, need, pyopencl_places, python, run, targets
 
 EXAMPLE = ROOT / "examples" / "sasmodels"
 # sasmodels chooses its device once, by setting variables, so it gets a process of its own.
@@ -47,16 +47,23 @@ def real_driver():
     return fast[-1] if fast else pytest.skip("needs an OpenCL device that is no simulator")
 
 
+def choosing(target):
+    """Two PoCLs have one name, so the variable has the platform's number."""
+    import pyopencl as cl
+
+    versions = [platform.version for platform in cl.get_platforms()]
+    return {"SAS_OPENCL": str(versions.index(target.version))}
+
+
 def test_sas_opencl_chooses_the_device(engine, monkeypatch):
     import pyopencl as cl
 
     monkeypatch.setenv("CLENV_PROFILE", "the application's")
     monkeypatch.setenv("PYOPENCL_CTX", "absent")
-    for p, platform in enumerate(cl.get_platforms()):
-        for d, device in enumerate(platform.get_devices()):
-            monkeypatch.setenv("SAS_OPENCL", f"{p}:{d}")
-            with (info := engine["handle"]("float32", engine["chosen_device"]())).env:
-                assert info.device == device
+    for p, d in pyopencl_places():
+        monkeypatch.setenv("SAS_OPENCL", f"{p}:{d}")
+        with (info := engine["handle"]("float32", engine["chosen_device"]())).env:
+            assert info.device == cl.get_platforms()[p].get_devices()[d]
     monkeypatch.setenv("SAS_OPENCL", "OpenCL")
     with pytest.raises(SelectionError, match="pyopencl=absent"):
         engine["handle"]("float32", engine["chosen_device"]())
@@ -67,7 +74,7 @@ def test_sas_opencl_chooses_the_device(engine, monkeypatch):
 
 @pytest.mark.slow
 def test_the_script_finds_the_same_curve():
-    done = run(sys.executable, EXAMPLE / "main.py", env={"SAS_OPENCL": real_driver().platform})
+    done = run(sys.executable, EXAMPLE / "main.py", env=choosing(real_driver()))
     assert done.returncode == 0, done.stderr
     assert "I(q) is identical to sasmodels' own" in done.stdout
 
@@ -78,4 +85,4 @@ def test_curves_images_and_magnetism_are_identical(model, dtype):
     target = real_driver()
     if dtype == "float64" and not has_feature(target.facts, "fp64"):
         pytest.skip("needs fp64")
-    python(COMPARE, model, dtype, cwd=EXAMPLE, env={"SAS_OPENCL": target.platform})
+    python(COMPARE, model, dtype, cwd=EXAMPLE, env=choosing(target))

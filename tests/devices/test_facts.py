@@ -92,10 +92,19 @@ def test_cuda_and_opencl_agree_about_a_card(cuda):
 
 @pytest.mark.parametrize(
     ("facts", "reason"),
-    [({"available": False}, "not available"), ({"vendor_id": 0xFFFFFFFF}, "powered down")],
+    [
+        ({"available": False}, "not available"),
+        ({"vendor_id": 0xFFFFFFFF}, "powered down"),
+        ({"version": "OpenCL 3.0 PoCL HSTR: basic-x86_64-unknown-linux-gnu-generic"}, "newer PoCL"),
+    ],
 )
 def test_an_unusable_device_says_why(facts, reason):
     device = DeviceFacts(name="GPU", **facts)
     assert not device.is_usable
     with pytest.raises(DriverError, match=reason):
         device.usability_check()
+
+
+@pytest.mark.parametrize("triple", ["x86_64-pc-linux-gnu-znver3", "aarch64-linux-gnu-generic"])
+def test_a_cpu_that_pocl_can_build_for_is_usable(triple):
+    assert DeviceFacts(name="CPU", version=f"OpenCL 3.0 PoCL HSTR: pthread-{triple}").is_usable

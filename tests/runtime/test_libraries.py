@@ -7,7 +7,7 @@ import pytest
 import clenv
 from clenv import ConfigError, EnvBuilder, SelectionError
 from tests.reproducing.lab import clenv as command
-from tests.support import need, python
+from tests.support import need, pyopencl_places, python
 
 FILE = """
 programs:
@@ -81,20 +81,17 @@ def test_each_opencl_device_is_the_one_that_pyopencl_takes():
     import pyopencl as cl
 
     builder = EnvBuilder.from_dict({})
-    for p, platform in enumerate(cl.get_platforms()):
-        for d in range(len(platform.get_devices())):
-            (expected,) = cl.choose_devices(False, [str(p), str(d)])
-            (env,) = builder.build_each(device=f"pyopencl={p}:{d}")
-            with env:
-                assert env.info().device == expected
+    for p, d in pyopencl_places():
+        (expected,) = cl.choose_devices(False, [str(p), str(d)])
+        (env,) = builder.build_each(device=f"pyopencl={p}:{d}")
+        with env:
+            assert env.info().device == expected
 
 
 def test_both_survive_a_lazy_build_and_a_pickle(write):
     need("opencl")
-    import pyopencl as cl
-
-    last = len(cl.get_platforms()[0].get_devices()) - 1
-    keys = {"device": f"pyopencl=0:{last}", "environ": {"N": "7"}}
+    platform, last = max(pyopencl_places(), key=lambda place: place[1])
+    keys = {"device": f"pyopencl={platform}:{last}", "environ": {"N": "7"}}
     env = clenv.load(write("env.yaml", FILE), lazy=True, **keys)
     worker = """
         import pickle, sys

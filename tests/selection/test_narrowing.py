@@ -9,7 +9,7 @@ from clenv.runtime.device_choice import choose, slots
 from clenv.selection.constraints import Constraints
 from clenv.selection.plan import Plan
 from tests.devices.recorded import LAPTOP, TEN_CARDS, builder, machine
-from tests.support import need, python, targets
+from tests.support import need, pyopencl_places, python, targets
 
 
 def present(name, order=None):
@@ -114,21 +114,21 @@ def test_pyopencl_ctx_counts_platforms_that_failed_or_repeat(monkeypatch):
 def test_pyopencl_ctx_takes_the_device_that_pyopencl_takes():
     need("opencl")
     code = """
-        import os, pyopencl as cl
+        import os, sys, pyopencl as cl
         from clenv.config.loader import load_dict
         from clenv.selection.constraints import Constraints
         from clenv.runtime.device_choice import choose, survey
 
         config = load_dict({})
         machine = survey(config)
-        for p, platform in enumerate(cl.get_platforms()):
-            for d in range(len(platform.get_devices())):
-                os.environ["PYOPENCL_CTX"] = f"{p}:{d}"
-                found = choose(config, machine, Constraints(no_file=True)).found(0)
-                ours = machine.platforms[found.platform_position].devices[found.position]
-                print([ours] == cl.choose_devices(interactive=False))
+        for place in sys.argv[1:]:
+            os.environ["PYOPENCL_CTX"] = place
+            found = choose(config, machine, Constraints(no_file=True)).found(0)
+            ours = machine.platforms[found.platform_position].devices[found.position]
+            print([ours] == cl.choose_devices(interactive=False))
     """
-    assert set(python(code, env={"PYOPENCL_TEST": None}).split()) == {"True"}
+    places = [f"{p}:{d}" for p, d in pyopencl_places()]
+    assert set(python(code, *places, env={"PYOPENCL_TEST": None}).split()) == {"True"}
 
 
 def test_clenv_device_reaches_a_real_build(monkeypatch, target):

@@ -96,7 +96,14 @@ def test_too_many_entries_are_refused_without_trying_every_order():
 
 @pytest.mark.parametrize(
     ("fault", "reason"),
-    [({"available": False}, "not available"), ({"vendor_id": 0xFFFFFFFF}, "powered down")],
+    [
+        ({"available": False}, "not available"),
+        ({"vendor_id": 0xFFFFFFFF}, "powered down"),
+        (
+            {"version": "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"},
+            "newer PoCL",
+        ),
+    ],
 )
 def test_an_unusable_device_is_listed_and_never_chosen(fault, reason):
     broken = {**NVIDIA, "devices": [card(1, **fault)]}
