@@ -38,6 +38,9 @@ def opencl(info: clenv.EnvInfo) -> None:
     names = {"x": x, "y": y, "n": N, "q": info.queue, "bx": x.data, "by": y.data}
     names |= {"tile": cl.LocalMemory(1024), "v": cltypes.make_float4(1, 2, 3, 4)}
     names |= {"events": [cl.enqueue_marker(info.queue)], "part": x[2 * N :]}
+    other = info.new_queue()
+    names |= {"ox": other.zeros(N, "f4"), "oy": other.zeros(N, "f4")}
+    other.finish()
     names["sub"] = x.data.get_sub_region(8 * N, 8 * N)
     # PoCL compiles a kernel for each new group, so the sizes keep to one.
     names["sizes"] = itertools.cycle(range(64, 64 * 600, 64))
@@ -65,6 +68,16 @@ def opencl(info: clenv.EnvInfo) -> None:
         "a new size": (
             ours.format("next(sizes), group=64"),
             theirs.format("(next(sizes),), (64,)", ""),
+            1.25,
+        ),
+        "a new offset": (
+            ours.format("n, offset=next(sizes)"),
+            theirs.format("(n,), None", ", global_offset=(next(sizes),)"),
+            1.25,
+        ),
+        "arrays of another queue": (
+            "axpy(oy, ox, 2.0, n, size=n)",
+            "cl_axpy(q, (n,), None, oy.data, ox.data, 2.0, n)",
             1.25,
         ),
         "raw buffers": (
@@ -101,7 +114,7 @@ def cuda(info: clenv.EnvInfo) -> None:
     import torch
 
     line = info.dtype("Line")
-    names = {"n": N, "a32": np.float32(2), "n32": np.int32(N), "int32": np.int32}
+    names = {"n": N, "a32": np.float32(2), "n32": np.int32(N), "float32": np.float32}
     names |= {"v": np.ones((), "f4,f4,f4,f4")[()], "line": np.ones((), line)[()]}
     names["sizes"] = itertools.cycle(range(1000, 60_000))
     for name in ("axpy", "vector", "record"):
@@ -135,7 +148,22 @@ def cuda(info: clenv.EnvInfo) -> None:
         "a dict": (
             "record(y, x, {'a': 1.0, 'b': 2}, n, size=n)",
             "raw_record((1,), (n,), (cy, cx, line, n32))",
-            None,
+            1.0,
+        ),
+        "a new number": (
+            "axpy(y, x, next(sizes), n, size=n)",
+            "raw_axpy((1,), (n,), (cy, cx, float32(next(sizes)), n32))",
+            1.0,
+        ),
+        "a new grid": (
+            ours.format("grid=next(sizes) // 256, group=256"),
+            theirs.format("(next(sizes) // 256,), (256,)", ""),
+            1.1,
+        ),
+        "a new size in two dimensions": (
+            ours.format("size=(next(sizes), 1), group=(256, 1)"),
+            "m = next(sizes); " + theirs.format("((m + 255) // 256, 1), (256, 1)", ""),
+            1.1,
         ),
         "a new size, with a group": (ours.format("size=next(sizes), group=256"), resized, 1.1),
         "a new size, with none": (ours.format("size=next(sizes)"), resized, 2.0),
@@ -149,17 +177,25 @@ def cuda(info: clenv.EnvInfo) -> None:
             torch.cuda.stream(torch.cuda.Stream()),
         ),
     }
-    for kind, (make, side_stream) in kinds.items():
-        print(f" on {kind}")
-        x, y = make(), make()
-        names |= {"x": x, "y": y, "cx": cupy_view(x), "cy": cupy_view(y)}
-        names |= {name: info.kernel(name) for name in ("axpy", "vector", "record")}
+
+    def measure(kind: str, rows: Rows) -> None:
+        x, y = kinds[kind][0](), kinds[kind][0]()
+        names.update(x=x, y=y, cx=cupy_view(x), cy=cupy_view(y))
+        names.update({name: info.kernel(name) for name in ("axpy", "vector", "record")})
         # CuPy takes no tensors, so a program passes their addresses.
         arrays = "y.data_ptr(), x.data_ptr()" if kind == "torch tensors" else "cy, cx"
-        compare(on(arrays, same), "CuPy", names, info.context.synchronize)
+        compare(on(arrays, rows), "CuPy", names, info.context.synchronize)
+
+    for kind, (_, side_stream) in kinds.items():
+        print(f" on {kind}")
+        measure(kind, same)
         if side_stream:
             with side_stream:
-                compare(on(arrays, aside), "CuPy", names, info.context.synchronize)
+                measure(kind, aside)
+    other = info.new_queue()  # last, as the context stays one of several queues
+    for kind in kinds:
+        measure(kind, {f"{kind}, in a context of two queues": same["size="]})
+    other.finish()
 
 
 def on(arrays: str, rows: Rows) -> Rows:

@@ -17,7 +17,7 @@ Sizes = tuple[int, ...]
 # Enough threads to hide latency on every NVIDIA generation, and few enough to balance well.
 _GOOD_BLOCK = 256
 _WARP = 32
-_TOO_MANY = 2**63
+TOO_MANY = 2**63
 _MOST_REMEMBERED = 256
 
 
@@ -33,18 +33,18 @@ def whole_numbers(value: Any) -> Sizes | None:
 
 def extent(keyword: str, value: Any, least: int = 0) -> Sizes:
     """Read one to three whole numbers, each at least `least`."""
-    if type(value) is int and least <= value < _TOO_MANY:
+    if type(value) is int and least <= value < TOO_MANY:
         return (value,)
     if isinstance(value, tuple) and 0 < len(value) < 4:
         for number in value:
-            if type(number) is not int or not least <= number < _TOO_MANY:
+            if type(number) is not int or not least <= number < TOO_MANY:
                 break
         else:
             return value if type(value) is tuple else tuple(value)
     if value is None:
         raise Refusal(f"{keyword}= is missing. Give the number of work-items, as in size=n")
     sizes = (int(value),) if isinstance(value, np.integer) else whole_numbers(value)
-    if not sizes or len(sizes) > 3 or min(sizes) < least or max(sizes) >= _TOO_MANY:
+    if not sizes or len(sizes) > 3 or min(sizes) < least or max(sizes) >= TOO_MANY:
         raise Refusal(f"{keyword}= takes one to three whole numbers from {least}, not {value!r}")
     return sizes
 

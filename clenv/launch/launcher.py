@@ -104,7 +104,9 @@ class Call(ABC):
         names = {
             "launch_anew": Call._launch_anew,
             "placement": self.placement,
+            "known_options": self.placement.options,
             "settled": self.settled,
+            "UNSETTLED": UNSETTLED,
             "Refusal": Refusal,
             "refusals": (Refusal, *self.refused_by_driver),
             **self._names,

@@ -29,22 +29,30 @@ class Placement(ABC):
 
     def arrange(self, size: Any, group: Any, options: Mapping[str, Any]) -> None:
         """Take a launch's keywords, or raise Refusal and be of no more use."""
-        moved = False
-        if options or self.options:
-            known = self.options
+        moved, known = False, self.options
+        if options or known:
             for name in options:
-                if options[name] is not (last := known.get(name, UNSETTLED)):
-                    known[name] = now = _settle(options[name], last)
+                if (value := options[name]) is (last := known.get(name, UNSETTLED)):
+                    continue
+                if last is not UNSETTLED and self.adjust(name, value):
+                    known[name] = value
+                else:
+                    known[name] = now = _settle(value, last)
                     moved = moved or now is not last
             if len(known) != len(options):
-                self.options, moved = {name: known[name] for name in options}, True
+                moved = True
+                for name in known.keys() - options.keys():
+                    del known[name]
             if moved:
                 self.set_options(**options)
         if group is not self.group and (now := _settle(group, self.group)) is not self.group:
             self.group, self.checked_group, moved = now, (), True
-        if size is not self.size and (now := _settle(size, self.size)) is not self.size:
-            self.size = now
-        elif not moved:
+        if size is not self.size:
+            if not moved and self.adjust("size", size):
+                self.size = size
+            elif (now := _settle(size, self.size)) is not self.size:
+                self.size, moved = now, True
+        if not moved:
             return
         try:
             self.place(size, self._usual if group is None else group)
@@ -52,6 +60,10 @@ class Placement(ABC):
             if group is None and self._usual:
                 raise Refusal(f"{refusal}. The group is from the program's 'launch'") from None
             raise
+
+    def adjust(self, name: str, value: Any) -> bool:
+        """Give one keyword other ints, if the rest can stay as it is. Otherwise `place` follows."""
+        return False
 
     def choose_group(self, group: Any, size: Sizes | None) -> Sizes:
         """Read the group of a launch that `checked_group` does not serve."""

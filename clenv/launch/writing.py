@@ -59,7 +59,16 @@ _CHECK = """
         {read}
     except refusals as refusal:
         raise call.bad_argument(index, refusal) from None
-    if size is not placement.size or group is not placement.group or options or placement.options:
+    moved = group is not placement.group
+    if options or known_options:
+        moved = moved or len(options) != len(known_options)
+        for name in options:
+            moved = moved or options[name] is not known_options.get(name, UNSETTLED)
+    if not moved and size is not placement.size:
+        moved = not placement.adjust("size", size)
+        if not moved:
+            placement.size = size
+    if moved:
         try:
             placement.arrange(size, group, options)
         except Refusal as refusal:

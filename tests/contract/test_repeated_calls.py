@@ -19,6 +19,16 @@ PROGRAM = portable("""
         out[0] = x ? *x : -1; out[1] = n; out[2] = a; out[3] = v.x + 10 * v.y;
         out[4] = p.i + p.f; out[5] = GROUP_SIZE(0); out[6] = GROUP_SIZE(1);
     }
+    #ifdef __OPENCL_VERSION__
+    #define MOST atomic_max
+    #else
+    #define MOST atomicMax
+    #endif
+    KERNEL reach(GLOBAL widest *out) {
+        GLOBAL int *totals = (GLOBAL int *)out;
+        COUNT(totals);
+        for (int axis = 0; axis < 3; axis++) MOST(totals + 1 + axis, ID(axis));
+    }
 """)
 PAIR = np.dtype([("i", "i4"), ("f", "f4")])
 
@@ -80,6 +90,32 @@ def random_calls(info, seed):
             names = [name for name in options if name == "size" or choose.random() < 0.4]
             keywords = {name: pick(*options[name]) for name in names}
         yield values, keywords
+
+
+def random_shapes(info, seed):
+    """Yield keywords of which one or two change at a time, as they do in a loop."""
+    choose, cuda = random.Random(seed), info.api == "cuda"
+    own = {"grid": None, "shared": None} if cuda else {"offset": None}
+    while True:
+        axes = choose.choice([1, 1, 2, 3])
+
+        def numbers(most, axes=axes):
+            counts = [choose.randrange(1, most) for _ in range(axes)]
+            if choose.random() < 0.1:
+                counts[-1] = choose.choice([0, -1, True, 2.0, np.int64(3), 2**63])
+            bare = axes == 1 and choose.random() < 0.7
+            return counts[0] if bare else choose.choices([tuple, list], [9, 1])[0](counts)
+
+        keywords = {"group": choose.choice([None, "auto", numbers(4), numbers(4)])}
+        changing = ["grid"] if cuda and choose.random() < 0.4 else ["size"]
+        changing += ["offset"] if not cuda and choose.random() < 0.4 else []
+        keywords |= {name: numbers(9) for name in changing}
+        for _ in range(12):
+            name = choose.choice(changing)
+            keywords[name] = numbers(9, axes if choose.random() < 0.95 else axes % 3 + 1)
+            if choose.random() < 0.15:
+                keywords |= choose.choice([{"exact": choose.random() < 0.5}, {"group": numbers(4)}])
+            yield own | keywords if choose.random() < 0.05 else keywords
 
 
 def outcome(info, launch, values, keywords):
@@ -154,3 +190,14 @@ def test_later_calls_do_what_a_first_call_does(info, target, seeds):
     finally:
         sys.setswitchinterval(interval)
     assert min(kinds) > 50
+
+
+@pytest.mark.slow
+def test_a_changed_size_runs_the_work_items_of_a_first_call(info):
+    used, seen = info.kernel("reach"), set()
+    for _, keywords in zip(range(400), random_shapes(info, 1), strict=False):
+        first = outcome(info, info.kernel("reach"), (), keywords)
+        assert outcome(info, used, (), keywords) == first, keywords
+        seen.add(first)
+    assert {type(one) for one in seen} == {str, bytes}
+    assert len(seen) > 100

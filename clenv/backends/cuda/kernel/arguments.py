@@ -129,13 +129,14 @@ class Pointer:
         if kind is CudaArray:
             return Reading(Lines(_OURS, _USE, busy, lent="$usage.exported"), names)
         if cupy and issubclass(kind, cupy.ndarray) and hasattr(kind, "_c_contiguous"):
-            library, read = "cupy", _CUPYS
+            neighbours.library("cupy")
+            names["cupy_stream"] = cupy.cuda.get_current_stream
+            read, lent = _CUPYS, "cupy_stream(device).ptr not in in_step"
         elif torch and kind in (torch.Tensor, torch.nn.Parameter):
-            library, read = "torch", _TORCHS
+            names["torch_stream"] = neighbours.library("torch")
+            read, lent = _TORCHS, "torch_stream() not in in_step"
         else:
             return Reading(Lines(_OTHERS, _USE, busy, lent="True"), names)
-        names[f"{library}_stream"] = neighbours.library(library)
-        lent = f"{library}_stream() not in stream.in_step"
         if lasting or not self._stream.alone:
             return Reading(Lines(read + _FIND_USAGE, _USE, busy, lent), names)
         return Reading(Lines(read, "($self, $writes)", "not stream.alone", lent), names)

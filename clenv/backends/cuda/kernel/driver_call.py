@@ -44,6 +44,7 @@ class Configuration:
         self._stream = stream
         self.pointer = ctypes.byref(self._data)
         self.set_shape = partial(_SHAPE.pack_into, memoryview(self._data), 0)
+        self.grid = memoryview(self._data).cast("B").cast("I")[:3]
         self.set_attributes(False, None)
 
     @property

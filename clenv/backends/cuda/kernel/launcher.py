@@ -95,7 +95,8 @@ class CudaCall(Call, Work):
         stream, site = launcher.stream, launcher.site
         self.block = block = Block(launcher.sizes)
         placement = CudaPlacement(launcher.function, site, stream.lane, block, launcher.shared)
-        Call.__init__(self, launcher, len(launcher.sizes), placement, {"stream": stream})
+        names = {"stream": stream, "in_step": stream.in_step}
+        Call.__init__(self, launcher, len(launcher.sizes), placement, names)
         Work.__init__(self, site, stream)
 
     def hold(self, request: Request) -> None:

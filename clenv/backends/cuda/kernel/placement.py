@@ -35,6 +35,11 @@ class CudaPlacement(Placement):
         self._launch: Callable[..., int] = lane.function("cuLaunchKernelEx")
         self._set_shape = configuration.set_shape
         self._clusters, self._has_attributes = function.cluster, False
+        self._blocks, self._most_blocks = configuration.grid, function.most_blocks
+        # The keyword that `adjust` takes, its numbers, and how many of those make a block.
+        self._counting = ""
+        self._counts: Sizes = ()
+        self._steps: Sizes = ()
         self.set_options()
 
     def set_options(
@@ -52,8 +57,9 @@ class CudaPlacement(Placement):
             shared = self._usual_shared
         elif type(shared) is not int or not 0 <= shared <= self._function.granted_shared:
             shared = self._function.shared_bytes(shared)
-        self._grid = None if grid is None else extent("grid", grid)
-        self._shared, self._exact = shared, exact
+        self._by_grid, self._shared, self._exact = grid is not None, shared, exact
+        if self._by_grid:
+            self._counts = extent("grid", grid)
         if self._has_attributes or cooperative or cluster is not None:
             self._set_attributes(bool(cooperative), cluster)
 
@@ -74,8 +80,9 @@ class CudaPlacement(Placement):
         self._clusters = function.cluster or given
 
     def place(self, size: Any, group: Any) -> None:
-        block = self.checked_group
-        if counts := self._grid:
+        block, exact = self.checked_group, self._exact or group is None
+        if by_grid := self._by_grid:
+            counts = self._counts
             if size is not None or group is None:
                 raise Refusal("grid= counts blocks, so it needs group= and replaces size=")
             block = block or self.choose_group(group, None)
@@ -83,19 +90,46 @@ class CudaPlacement(Placement):
             block = self._block_for(counts, group)
         x, y, z = counts + _ONES[len(counts)]
         wide, high, deep = block + _ONES[len(block)]
-        if not self._grid:
-            exact = self._exact or group is None
+        if not by_grid:
             if self._clusters:
                 x, y, z = self._in_clusters(counts, (wide, high, deep), self._clusters, exact)
             elif exact and (x % wide or y % high or z % deep):
                 raise not_exact(counts, block)
             else:
                 x, y, z = -(-x // wide), -(-y // high), -(-z // deep)
-        most_x, most_y, most_z = most = self._function.most_blocks
+        most_x, most_y, most_z = most = self._most_blocks
         if x > most_x or y > most_y or z > most_z:
             raise Refusal(f"{(x, y, z)} blocks pass the device's limit of {most}")
         self._set_shape(x, y, z, wide, high, deep, self._shared)
-        self.enqueue = self._launch if x and y and z else _nothing
+        self.enqueue, self._counting, self._counts = self._launch, "", counts
+        if not (x and y and z):
+            self.enqueue = _nothing
+        elif by_grid:
+            self._counting, self._steps = "grid", (1,) * len(counts)
+        elif not (exact or self._clusters) and (self.checked_group or len(block) == 1):
+            self._counting, self._steps = "size", block
+
+    def adjust(self, name: str, value: Any) -> bool:
+        if name != self._counting:
+            return False
+        steps, most = self._steps, self._most_blocks
+        if type(value) is int and len(steps) == 1:
+            if not 0 < (blocks := (value - 1) // steps[0] + 1) <= most[0]:
+                return False
+            self._blocks[0], self._counts = blocks, (value,)
+            return True
+        if type(value) is not tuple or len(value) != len(steps):
+            return False
+        for count in value:
+            if type(count) is not int:
+                return False
+        if value != self._counts:
+            for axis, count in enumerate(value):
+                if not 0 < (blocks := (count - 1) // steps[axis] + 1) <= most[axis]:
+                    return False
+                self._blocks[axis] = blocks
+            self._counts = value
+        return True
 
     def _block_for(self, size: Sizes, group: Any) -> Sizes:
         """Read the group, or choose one with which whole clusters run exactly `size` threads."""

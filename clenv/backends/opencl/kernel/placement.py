@@ -7,7 +7,7 @@ from typing import Any
 import pyopencl as cl
 
 from clenv.backends.opencl.memory.lane import Lane
-from clenv.launch.geometry import Groups, Sizes, extent, is_auto, not_exact, rounded_up
+from clenv.launch.geometry import TOO_MANY, Groups, Sizes, extent, is_auto, not_exact, rounded_up
 from clenv.launch.placement import Placement, unknown_options
 from clenv.launch.steps import Site
 from clenv.launch.values import Refusal
@@ -21,16 +21,18 @@ class OpenCLPlacement(Placement):
         self._kernel, self._queue = kernel, lane.queue
         self._launch = lane.starting(cl.enqueue_nd_range_kernel)
         self._nothing = lane.starting(_nothing)
+        self._counts: Sizes = ()  # the size before it was rounded
+        self._axes = 0  # as many as `adjust` takes
         self.set_options()
 
     def set_options(self, offset: Any = None, exact: bool = False, **unknown: Any) -> None:
         if unknown:
             raise unknown_options(unknown, "OpenCL", "wait_for= and offset=")
-        self._start = None if offset is None else extent("offset", offset)
         self._offset, self._exact = offset, exact
 
     def place(self, size: Any, group: Any) -> None:
-        items, start = extent("size", size), self._start
+        items = self._counts = extent("size", size)
+        start = None if self._offset is None else extent("offset", self._offset)
         if start and len(start) != len(items):
             raise Refusal(
                 f"offset={self._offset!r} needs {len(items)} dimension(s), as many as size="
@@ -46,7 +48,32 @@ class OpenCLPlacement(Placement):
                 raise not_exact(items, local)
             items = whole
         self.operands = self._queue, self._kernel, items, local, start
-        self.enqueue = self._nothing if 0 in items else self._launch
+        self.enqueue, self._axes = self._launch, 0
+        if 0 in items:
+            self.enqueue = self._nothing
+        elif not local or (
+            not self._exact and (self.checked_group or (is_auto(group) and len(items) == 1))
+        ):
+            self._axes = len(items)
+
+    def adjust(self, name: str, value: Any) -> bool:
+        counts = value if type(value) is tuple else (value,)
+        if not 0 < len(counts) == self._axes:
+            return False
+        for count in counts:
+            if type(count) is not int or not 0 < count < TOO_MANY:
+                return False
+        queue, kernel, items, local, start = self.operands
+        if name == "size":
+            if counts != self._counts:
+                items = self._counts = counts
+                if local and (len(counts) > 1 or count % local[0]):
+                    items = rounded_up(counts, local)
+                self.operands = queue, kernel, items, local, start
+            return True
+        if name == "offset":
+            self.operands, self._offset = (queue, kernel, items, local, counts), value
+        return name == "offset"
 
 
 def _nothing(queue: cl.CommandQueue, *operands: Any) -> cl.Event:
