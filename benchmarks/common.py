@@ -40,7 +40,8 @@ def report(work: str, times: Times, ours: str, peer: str, unit: str, most: float
 def platforms(api: str, named: str = "") -> Iterator[dict[str, dict[str, object]]]:
     """Announce each platform of an API, and yield the config section that reaches it."""
     for platform in discover([api]).inventory.platforms:
-        if platform.devices and platform.name != "Oclgrind" and named in platform.name:
+        usable = any(device.is_usable for device in platform.devices)
+        if usable and platform.name != "Oclgrind" and named in platform.name:
             section = {"api": api, "name": platform.name, "version": platform.version}
             sections = {"platforms": {"main": section}}
             (facts,) = clenv.EnvBuilder.from_dict(sections).plan().devices.values()

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from clenv import ConfigError, load
+from clenv.backends.discovery import discover
 from clenv.reproduce.cases_file import CasesFile
-from tests.support import CPU_PLATFORM, ROOT, need, run, targets
+from tests.support import CPU_PLATFORM, ROOT, need, run
 from tests.verifying.kernels import memory
 
 SAMPLE = ROOT / "tests" / "reproducing" / "cases1" / "run.cases"
@@ -72,8 +73,14 @@ def test_all_devices_are_run_and_those_without_code_are_named(clenv, captured):
     captured("fine")
     result = clenv("verify", SAMPLE, "run.cases", "--all-devices", "--json")
     found = [(one["platform"], one["status"]) for one in json.loads(result.stdout)["results"]]
-    wanted = [(one.platform, "identical") for one in targets()] * 4
-    wanted += [(t.platform, "identical" if t.api == "opencl" else "not_run") for t in targets()]
+    wanted = [
+        (
+            one.platform.name,
+            "identical" if one.facts.is_usable and one.platform.api in apis else "not_run",
+        )
+        for apis in [("opencl", "cuda")] * 4 + [("opencl",)]
+        for one in discover().inventory.found()
+    ]
     assert (result.exit_code, found) == (0, wanted)
 
 

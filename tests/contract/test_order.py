@@ -54,6 +54,18 @@ def test_an_array_is_not_changed_under_another_queues_reader(env, pair, n, form,
 
 
 @forms
+def test_a_writer_waits_for_the_latest_of_a_queues_reads(env, pair, n, form):
+    (a, b), launch = pair, Launches(env, form)
+    x, y, z = b.to_device(np.int32([7])), a.zeros(1, "i4"), b.zeros(1, "i4")
+    quick, slow, theirs = (
+        launch(*one) for one in ((a, "take", y, x, 0), (a, "take", y, x, n), (b, "take", z, x, 0))
+    )
+    quick(), theirs(), quick(), slow(), theirs()
+    b.fill(x, 9)
+    assert (a.to_host(y)[0], b.to_host(z)[0], a.to_host(x)[0]) == (7, 7, 9)
+
+
+@forms
 @pytest.mark.parametrize("user", [0, 1], ids=["own-queue", "other-queue"])
 def test_memory_is_not_reused_under_queued_work(env, pair, n, form, user):
     a, y = pair[0], pair[0].zeros(1, "i4")

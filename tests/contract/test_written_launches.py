@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import itertools
 import traceback
-from types import CodeType
+from types import CodeType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -40,13 +40,12 @@ def global_names(code):
 def pointers(info):
     ours = info.zeros(1, "f4")
     yield from (ours, None, ours.ptr if info.api == "cuda" else ours.data)
-    for name, zeros in {
-        "cupy": lambda cupy: cupy.zeros(1, "f4"),
-        "torch": lambda torch: torch.zeros(1, device="cuda"),
-        "numba.cuda": lambda cuda: cuda.to_device(np.zeros(1, "f4")),
-    }.items():
-        if info.api == "cuda" and importlib.util.find_spec(name.partition(".")[0]):
-            yield zeros(importlib.import_module(name))
+    if info.api != "cuda":
+        return
+    yield SimpleNamespace(__cuda_array_interface__=ours.__cuda_array_interface__)
+    for name, view in {"cupy": "asarray", "torch": "as_tensor"}.items():
+        if importlib.util.find_spec(name):
+            yield getattr(importlib.import_module(name), view)(ours)
 
 
 def test_every_name_in_them_is_defined_and_none_is_the_users(info):

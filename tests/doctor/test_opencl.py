@@ -8,6 +8,7 @@ from pathlib import Path
 import pyopencl as cl
 import pytest
 
+from clenv.backends.discovery import discover
 from clenv.backends.opencl.health import examine_drivers
 from clenv.doctor.examination import _try
 from tests.support import need, python, run, targets
@@ -88,8 +89,9 @@ def test_devices_that_fail_their_kernel_do_not_hide_those_that_work(doctor, regi
     register("fatal", ON_PLATFORMS="CRASH")
     report, findings = doctor()
     broken = {one["device"] for one in report["devices"] if not one["works"]}
-    assert broken == {"crashing GPU", "refusing GPU"}
-    assert len(report["devices"]) == len(targets()) + 2
+    unusable = {one.title for one in discover().inventory.found() if not one.facts.is_usable}
+    assert broken - unusable == {"crashing GPU", "refusing GPU"}
+    assert sum(one["works"] for one in report["devices"]) == len(targets())
     assert (
         "crashing GPU (opencl, crashing) crashed (SIGSEGV)" in findings["kernel-crashed"]["message"]
     )

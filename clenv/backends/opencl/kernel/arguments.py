@@ -31,14 +31,15 @@ _USING_MEMORY = Lines(
         not (
             len($events) == len($last) == 1 and $events[0] is $last.get(key)
             or not ($events or $last)
+            or (not $writes and key in $last and $events == [*$last.values()])
         )
     """,
     note="""
-        if $events:
-            $events[0] = $last[key] = event
+        $last[key] = event
+        if len($events) == 1:
+            $events[0] = event
         else:
-            $last[key] = event
-            $events.append(event)
+            $events[:] = $last.values()
         if $writes:
             $usage.written = event
     """,
@@ -49,7 +50,10 @@ _ARRAY = _USING_MEMORY._replace(
         $memory = $value.base_data
         try:
             $usage = $memory.clenv_usage
-            usual = $value._flags.c_contiguous and $value.queue is home
+            usual = $value._flags.c_contiguous and (
+                (queue := $value.queue) is home
+                or (queue is not None and type($memory) is Buffer and queue in siblings)
+            )
         except AttributeError:
             usual = False
         if not usual or $value.dtype is not $self.fitting:
@@ -126,8 +130,9 @@ class Handle:
             return calling(self._read_image if issubclass(kind, cl.Image) else self._put)
         if issubclass(kind, (Array, cl.MemoryObjectHolder, SVM_POINTER)):
             names = {"$self": self, "$writes": self._writes, "set_arg": self._kernel.set_arg}
-            # An array on this very queue is in its context too. Out of order, more is noted.
+            # Arrays on these queues are in its context, and `usage_of` has no extras for them.
             names |= {"home": lane.queue if lane.in_order else lane}
+            names |= {"siblings": lane.queues if lane.quirks.starts_unflushed else ()}
             names |= {"context": lane.context, "Buffer": cl.Buffer}
             return Reading(_ARRAY if issubclass(kind, Array) else _BUFFER, names)
         if kind is type(None):

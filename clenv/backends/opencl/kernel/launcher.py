@@ -77,7 +77,8 @@ class OpenCLCall(Call, Work):
 
     launcher: OpenCLLauncher
     refused_by_driver = (cl.Error,)
-    # Most often the memory is new or was last used on this queue, and so there is no wait to add.
+    # Most often the memory is new, or this queue follows its last write already and is its only
+    # user or only reads it. Then there is no wait to add.
     queueing = """
         if not (
             extras

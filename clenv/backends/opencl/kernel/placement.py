@@ -57,23 +57,27 @@ class OpenCLPlacement(Placement):
             self._axes = len(items)
 
     def adjust(self, name: str, value: Any) -> bool:
-        counts = value if type(value) is tuple else (value,)
-        if not 0 < len(counts) == self._axes:
+        if type(value) is int and self._axes == 1 and 0 < value < TOO_MANY:
+            counts: Sizes = (value,)
+        elif type(value) is tuple and 0 < len(value) == self._axes:
+            for count in (counts := value):
+                if type(count) is not int or not 0 < count < TOO_MANY:
+                    return False
+            if name == "size" and counts == self._counts:
+                return True
+        else:
             return False
-        for count in counts:
-            if type(count) is not int or not 0 < count < TOO_MANY:
-                return False
         queue, kernel, items, local, start = self.operands
         if name == "size":
-            if counts != self._counts:
-                items = self._counts = counts
-                if local and (len(counts) > 1 or count % local[0]):
-                    items = rounded_up(counts, local)
-                self.operands = queue, kernel, items, local, start
-            return True
-        if name == "offset":
-            self.operands, self._offset = (queue, kernel, items, local, counts), value
-        return name == "offset"
+            items = self._counts = counts
+            if local and (counts[0] % local[0] or self._axes > 1):
+                items = rounded_up(counts, local)
+        elif name == "offset":
+            start, self._offset = counts, value
+        else:
+            return False
+        self.operands = queue, kernel, items, local, start
+        return True
 
 
 def _nothing(queue: cl.CommandQueue, *operands: Any) -> cl.Event:

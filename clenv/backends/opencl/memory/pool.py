@@ -21,11 +21,12 @@ from clenv.launch.lifetime import forked_after_use
 from clenv.launch.pools import make_room, pools
 
 # Array() spends most of its time on checks that have been made by now.
-QUICK_ARRAYS = {"_fast", "_size", "_context", "_queue"} <= inspect.signature(
-    Array
-).parameters.keys()
+QUICK_ARRAYS = {"_fast", "_size", "_context", "_queue", "_flags"} <= set(
+    inspect.signature(Array).parameters
+)
 _LEAST_COUNTED = 4096
 _MOST_TRIED = 3
+_MOST_SHAPES = 1024
 
 
 class _Freed(NamedTuple):
@@ -44,6 +45,7 @@ class BufferPool:
         self._kept = 0
         self._lock = threading.RLock()  # the collector may drop an array at any moment
         self._bins: dict[tuple[Lane, int], deque[_Freed]] = {}
+        self._flags: dict[tuple[int, ...], Any] = {}  # by shape, as they are slow to work out
         pools.add(self)
 
     def array(self, lane: Lane, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -55,10 +57,14 @@ class BufferPool:
         buffer, events = self._lend(lane, count * dtype.itemsize) if count else (None, [])
         if not QUICK_ARRAYS:
             return Array(lane.queue, shape, dtype, data=buffer, events=events)
-        return Array(
+        flags = self._flags.get(shape)
+        array = Array(
             None, shape, dtype, data=buffer, strides=tuple(reversed(strides)), events=events,
-            _fast=True, _size=count, _context=lane.context, _queue=lane.queue,
+            _fast=True, _size=count, _context=lane.context, _queue=lane.queue, _flags=flags,
         )  # fmt: skip
+        if flags is None and len(self._flags) < _MOST_SHAPES:
+            self._flags[shape] = array.flags
+        return array
 
     def _lend(self, lane: Lane, size: int) -> tuple[Any, list[cl.Event]]:
         buffer, events, _ = self._reusable((lane, size)) or (_new_buffer(lane, size), [], None)
@@ -82,7 +88,7 @@ class BufferPool:
 
     def take_back(self, lane: Lane, buffer: cl.Buffer, usage: Usage) -> None:
         """Keep a buffer that no array shows any more."""
-        if forked_after_use() or lane.released or buffer.size > (self._most or 0):
+        if forked_after_use() or lane.released or (size := buffer.size) > (self._most or 0):
             return
         freed = _Freed(buffer, [], [])
         if not lane.quirks.counts_queued_work:
@@ -97,7 +103,7 @@ class BufferPool:
                     freed.others.append(cl.enqueue_marker(queue))
                 queue.flush()
         with self._lock:
-            self._put((lane, buffer.size), freed)
+            self._put((lane, size), freed)
             while self._kept > (self._most or 0) and self._bins:
                 self._take(next(iter(self._bins)))
 

@@ -24,7 +24,8 @@ def copying(site: Site, lane: Lane, target: Any, source: Any, blocks: bool) -> W
     keywords: dict[str, Any] = {}
     for array, offset in ((target, "dst_offset"), (source, "src_offset")):
         if isinstance(array, np.ndarray):
-            ends.append(array.reshape(-1).view(np.uint8))
+            plain = array.dtype.kind in "biufc"  # dates and some structs give no buffer
+            ends.append(array if plain else array.reshape(-1).view(np.uint8))
             keywords["is_blocking"] = blocks
         else:
             ends.append(_buffer(work, array, writes=offset == "dst_offset"))
