@@ -30,7 +30,7 @@ from clenv.backends.protocol import ContextRequest
 from clenv.cache.builds import Built
 from clenv.config.layout import QueueEntry
 from clenv.devices.facts import DeviceFacts
-from clenv.errors import ConfigError, DriverError
+from clenv.errors import ConfigError, DriverError, StateError
 from clenv.launch.elements import not_a_device_array, not_contiguous, owner_of
 from clenv.launch.kernel import Kernel
 from clenv.launch.lifetime import Lifetime
@@ -135,7 +135,8 @@ class OpenContext:
 
     def _while_open(self) -> tuple[Any, dict[int, Lane], _Queues]:
         held = self._held  # taken first, since another thread may be closing
-        self.lifetime.check()
+        if self.lifetime.ended:
+            raise StateError(self.lifetime.ended)
         return held
 
     def _queue_properties(self, queue: QueueEntry) -> Any:

@@ -54,13 +54,15 @@ class Lane:
 
     def starting(self, enqueue: Callable[..., cl.Event]) -> Callable[..., cl.Event]:
         """Return a function that queues a command, with a flush added if the driver needs one."""
+        if not self.quirks.never_starts_unflushed:
+            return enqueue
 
         def flushing(queue: cl.CommandQueue, *operands: object) -> cl.Event:
             event = enqueue(queue, *operands)
             queue.flush()
             return event
 
-        return flushing if self.quirks.never_starts_unflushed else enqueue
+        return flushing
 
     def finish(self) -> None:
         if self.quirks.finish_misses_flushed:

@@ -9,7 +9,7 @@ import inspect
 import math
 import threading
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -29,12 +29,8 @@ _MOST_TRIED = 3
 _MOST_SHAPES = 1024
 
 
-class _Freed(NamedTuple):
-    """A buffer that its queue may use after its `own` event, once the `others` are over."""
-
-    buffer: cl.Buffer
-    own: list[cl.Event]
-    others: list[cl.Event]
+# A buffer, an event of its own queue that its next use follows, and others that must be over.
+_Freed = tuple[cl.Buffer, list[cl.Event], list[cl.Event]]
 
 
 class BufferPool:
@@ -81,7 +77,8 @@ class BufferPool:
             for _ in range(min(len(self._bins.get(key, ())), _MOST_TRIED)):
                 if (freed := self._take(key)) is None:
                     break
-                if freed.buffer.reference_count == 1 and all(map(is_over, freed.others)):
+                buffer, _, others = freed
+                if buffer.reference_count == 1 and (not others or all(map(is_over, others))):
                     return freed
                 self._put(key, freed)
         return None
@@ -90,20 +87,21 @@ class BufferPool:
         """Keep a buffer that no array shows any more."""
         if forked_after_use() or lane.released or (size := buffer.size) > (self._most or 0):
             return
-        freed = _Freed(buffer, [], [])
+        own: list[cl.Event] = []
+        others: list[cl.Event] = []
         if not lane.quirks.counts_queued_work:
             ours = usage.last.get(lane.key)
-            freed.others.extend(e for e in (*usage.events, *usage.last.values()) if e is not ours)
-            freed.own.extend([ours] if ours else ())
+            others = [e for e in (*usage.events, *usage.last.values()) if e is not ours]
+            own = [ours] if ours else []
             for queue in lane.queues if len(lane.queues) > 1 or not lane.in_order else ():
                 ordered = queue is lane.queue and lane.in_order
                 if ordered:
-                    freed.own[:] = [cl.enqueue_marker(queue)]
+                    own = [cl.enqueue_marker(queue)]
                 else:
-                    freed.others.append(cl.enqueue_marker(queue))
+                    others.append(cl.enqueue_marker(queue))
                 queue.flush()
         with self._lock:
-            self._put((lane, size), freed)
+            self._put((lane, size), (buffer, own, others))
             while self._kept > (self._most or 0) and self._bins:
                 self._take(next(iter(self._bins)))
 

@@ -20,22 +20,19 @@ _FARTHEST_FILL = 2**31 - 1  # NVIDIA's driver (580) faults when it fills past 2 
 def copying(site: Site, lane: Lane, target: Any, source: Any, blocks: bool) -> Work:
     """Prepare a copy between equal contiguous arrays, of which one may be numpy's."""
     work = Work(site, lane)
-    ends: list[Any] = []
-    keywords: dict[str, Any] = {}
-    for array, offset in ((target, "dst_offset"), (source, "src_offset")):
-        if isinstance(array, np.ndarray):
-            plain = array.dtype.kind in "biufc"  # dates and some structs give no buffer
-            ends.append(array if plain else array.reshape(-1).view(np.uint8))
-            keywords["is_blocking"] = blocks
-        else:
-            ends.append(_buffer(work, array, writes=offset == "dst_offset"))
-            keywords[offset] = array.offset
-    if "is_blocking" not in keywords:
-        keywords["byte_count"] = source.nbytes
+    if isinstance(source, np.ndarray):
+        to, start = _buffer(work, target, True), _bytes_of(source)
+        keywords = {"dst_offset": target.offset, "is_blocking": blocks}
+    elif isinstance(target, np.ndarray):
+        to, start = _bytes_of(target), _buffer(work, source, False)
+        keywords = {"src_offset": source.offset, "is_blocking": blocks}
+    else:
+        to, start, size = _buffer(work, target, True), _buffer(work, source, False), source.nbytes
+        keywords = {"dst_offset": target.offset, "src_offset": source.offset, "byte_count": size}
         if target.base_data == source.base_data:
-            check_apart(target.offset, source.offset, source.nbytes)
+            check_apart(target.offset, source.offset, size)
     work.enqueue = lane.starting(
-        lambda queue, waits=None: cl.enqueue_copy(queue, *ends, wait_for=waits, **keywords)
+        lambda queue, waits=None: cl.enqueue_copy(queue, to, start, wait_for=waits, **keywords)
     )
     return work
 
@@ -74,3 +71,8 @@ def _buffer(work: Work, array: Array, writes: bool) -> Any:
         work.extras.append(memory)
         return memory.as_buffer(array.context)
     return memory
+
+
+def _bytes_of(host: Any) -> Any:
+    # Dates and some structs give no buffer.
+    return host if host.dtype.kind in "biufc" else host.reshape(-1).view(np.uint8)
