@@ -96,10 +96,7 @@ class Call(ABC):
             raise self.wrong_count(len(kinds))
         readings, signature = [], self.launcher.signature
         for index, kind in enumerate(kinds):
-            try:
-                lines, own = self.reading(index, signature[index] if signature else None, kind)
-            except Refusal as refusal:
-                raise self.bad_argument(index, refusal) from None
+            lines, own = self.reading(index, signature[index] if signature else None, kind)
             readings.append(Reading(lines, {"$kind": kind, "$index": index, **own}))
         names = {
             "launch_anew": Call._launch_anew,
@@ -119,7 +116,7 @@ class Call(ABC):
 
     @abstractmethod
     def reading(self, index: int, slot: Slot | None, kind: type) -> Reading:
-        """Return what reads values of one type for one parameter, or raise Refusal."""
+        """Return what reads values of one type for one parameter."""
 
     def hold(self, request: Request) -> None:
         """Check a launch, and keep it for a watcher or to run later."""

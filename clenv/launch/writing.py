@@ -46,6 +46,15 @@ def calling(read: Callable[[Any], object]) -> Reading:
     return Reading(Lines(), {"$read": read})
 
 
+def refusing(reason: Callable[[Any], Exception]) -> Reading:
+    """Return the reading of an argument whose type will not do."""
+
+    def read(value: object) -> None:
+        raise reason(value)
+
+    return calling(read)
+
+
 # A line that has a part's name in braces is repeated for each argument that has the part.
 _CHECK = """
     try:
@@ -125,13 +134,13 @@ def _copy(code: CodeType) -> CodeType:
 
 @cache
 def _compiled(arguments: tuple[Lines, ...], queue: str, later: bool) -> CodeType:
-    parts: dict[str, list[str]] = {name: [] for name in ("value", *Lines._fields[:-1])}
+    parts: dict[str, list[str]] = {name: [] for name in ("value", *Lines._fields)}
     for index, lines in enumerate(arguments):
         read = _filled(_READ, read=[lines.read])
         if lines.settles:
             read = _filled(_READ_UNSETTLED, read=[read])
         for name, text in (lines._asdict() | {"value": "$value", "read": read}).items():
-            if name in parts and text:
+            if text and isinstance(text, str):
                 parts[name].append(_own(text, index))
     check, queue = _filled(_CHECK, **parts), _filled(queue, **parts)
     source = _filled(_LATER if later else _NOW, check=[check], queue=[queue], **parts)

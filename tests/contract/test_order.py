@@ -128,6 +128,22 @@ def test_a_queue_does_not_wait_for_work_that_it_does_not_need(pair, n, target, s
     assert middle - started < time.perf_counter() - middle  # the slow one was still running
 
 
+def test_an_empty_array_holds_no_queue_back(pair, n, target):
+    if not target.overlaps:
+        pytest.skip("this device does one thing at a time")
+    (a, b), nothing = pair, pair[0].empty(0, "i4")
+    slow, mine, late = a.kernel("put"), a.empty(1, "i4"), a.kernel("take")
+    quick, yours = b.kernel("take"), b.empty(1, "i4")
+    slow(mine, 1, 8 * n, size=1)
+    late(mine, nothing, 0, size=0)
+    started = time.perf_counter()
+    quick(yours, nothing, 0, size=0)
+    b.finish()
+    middle = time.perf_counter()
+    a.finish()
+    assert middle - started < time.perf_counter() - middle
+
+
 def test_a_mark_of_another_context_is_waited_for_on_the_host(pair, n, target):
     a, x = pair[0], pair[0].zeros(1, "i4")
     host = a.pinned(1, "i4")

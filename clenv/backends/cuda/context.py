@@ -101,9 +101,8 @@ class OpenContext:
         stream, lane = self._stream(entry, adopted, added=True, owner=native)
         if first.alone:  # so its launches have noted no use of other libraries' arrays
             first.alone = False
-            self._unnoted = (
-                first.mark()
-            )  # it ends the turn, so a launch under way will note its own
+            # The mark ends the turn, so a launch that is under way will note its own.
+            self._unnoted = first.mark()
         if self._unnoted:
             lane.wait(self._unnoted)
         self._streams[queue] = OpenStream(stream, lane, first.neighbours, alone=False)

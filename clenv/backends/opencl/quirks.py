@@ -1,4 +1,4 @@
-"""Where drivers depart from the standard, or from each other. Only this file knows their names."""
+"""Where drivers depart from the standard, or from each other. The backend names them only here."""
 
 from __future__ import annotations
 

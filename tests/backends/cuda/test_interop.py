@@ -114,6 +114,45 @@ def test_launches_come_between_the_librarys_own_work(env, library, queue, side, 
             assert library.host(x)[0] == expected
 
 
+@pytest.mark.parametrize("way", ["call", "bound", "replay"])
+@pytest.mark.parametrize("kinds", [(Cupy, Torch), (Torch, Cupy)], ids=["as-cupy", "as-torch"])
+def test_a_view_from_one_library_follows_the_others_stream(cuda, kinds, way):
+    giver, worker = (kind() for kind in kinds)
+    with cuda.build(programs={"p": {"source": SOURCE}}) as env:
+        info = env.info()
+        ours, late = info.zeros(1, "f4"), info.kernel("late")
+        given, x = giver.from_dlpack(ours), worker.from_dlpack(ours)
+        with info.record() as replay:
+            late(given, size=1)
+        ways = {"call": lambda: late(given, size=1), "bound": late.bind(given, size=1)}
+        for expected in (4 * 2 + 1, (9 + 4) * 2 + 1):
+            env.context().synchronize()
+            with worker.side_stream():
+                worker.dawdle()
+                x += 4
+                ways.get(way, replay)()
+                x += 1
+                assert worker.host(x)[0] == expected
+
+
+def test_a_launch_that_the_host_has_waited_for_holds_no_queue_back(env):
+    class Streamless:
+        @property
+        def __cuda_array_interface__(self):
+            return {key: value for key, value in interface.items() if key != "stream"}
+
+    one, other = env.info_at(queues="free"), env.info_at(queues="blocking")
+    x, late, add = one.zeros(1, "f4"), one.kernel("late"), other.kernel("add")
+    y, z, interface = one.zeros(1, "f4"), other.zeros(1, "f4"), x.__cuda_array_interface__
+    late(y, size=1), add(z, 1, size=1)
+    late(Streamless(), size=1)
+    for _ in range(20):
+        late(y, size=1)
+    add(x, 1, size=1)
+    other.finish()
+    assert not any(point.is_over() for point in one.mark())
+
+
 def test_libraries_take_our_arrays_after_work_on_any_queue(env, library):
     x = env.info().to_device(np.ones(1, np.float32))
     late = env.info_at(queues="free").kernel("late")

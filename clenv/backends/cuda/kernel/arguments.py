@@ -74,6 +74,8 @@ _FIND_USAGE = """
     $usage = neighbours.usage(words[$at])
 """
 _USE = "($usage, $writes)"
+# The other library may have a view of the same memory.
+_ASIDE = "{} not in in_step or (len(libraries) > 1 and neighbours.library({!r})() not in in_step)"
 
 
 def is_by_value(kind: type) -> bool:
@@ -125,16 +127,17 @@ class Pointer:
         names = {"$self": self, "$at": self._at, "$mask": self._mask, "$writes": self._writes}
         names |= {"words": self._words, "neighbours": neighbours, "device": neighbours.device}
         names |= {"private_contexts": private_contexts, "PAGE_BITS": PAGE_BITS}
+        names |= {"libraries": neighbours.libraries, "in_step": self._stream.in_step}
         busy = f"$usage.may_{'write' if self._writes else 'read'} is not turn"
         if kind is CudaArray:
             return Reading(Lines(_OURS, _USE, busy, lent="$usage.exported"), names)
         if cupy and issubclass(kind, cupy.ndarray) and hasattr(kind, "_c_contiguous"):
             neighbours.library("cupy")
             names["cupy_stream"] = cupy.cuda.get_current_stream
-            read, lent = _CUPYS, "cupy_stream(device).ptr not in in_step"
+            read, lent = _CUPYS, _ASIDE.format("cupy_stream(device).ptr", "torch")
         elif torch and kind in (torch.Tensor, torch.nn.Parameter):
             names["torch_stream"] = neighbours.library("torch")
-            read, lent = _TORCHS, "torch_stream() not in in_step"
+            read, lent = _TORCHS, _ASIDE.format("torch_stream()", "cupy")
         else:
             return Reading(Lines(_OTHERS, _USE, busy, lent="True"), names)
         if lasting or not self._stream.alone:

@@ -20,7 +20,7 @@ from clenv.launch.launcher import Call, Launcher
 from clenv.launch.signature import Slot
 from clenv.launch.steps import Request, Site
 from clenv.launch.values import Refusal, pack_untyped
-from clenv.launch.writing import Reading, calling
+from clenv.launch.writing import Reading, calling, refusing
 
 _BAD_SHAPES = ("INVALID_VALUE", "LAUNCH_OUT_OF_RESOURCES", "INVALID_CLUSTER_SIZE")
 
@@ -83,21 +83,20 @@ class CudaCall(Call, Work):
             if status := placement.enqueue(*placement.operands):
                 raise call.failure(status)
         finally:
-            if theirs is not None:
-                call.give_back(theirs)
             if not turn.open:
                 stream.take_turn([
                     {use},
                 ])
+            if theirs is not None:
+                call.give_back(theirs)
     """
 
     def __init__(self, launcher: CudaLauncher) -> None:
         stream, site = launcher.stream, launcher.site
         self.block = block = Block(launcher.sizes)
         placement = CudaPlacement(launcher.function, site, stream.lane, block, launcher.shared)
-        names = {"stream": stream, "in_step": stream.in_step}
-        Call.__init__(self, launcher, len(launcher.sizes), placement, names)
         Work.__init__(self, site, stream)
+        Call.__init__(self, launcher, len(launcher.sizes), placement, {"stream": stream})
 
     def hold(self, request: Request) -> None:
         self.lasting = True
@@ -125,7 +124,7 @@ class CudaCall(Call, Work):
             put = setter(f"{size}s")
             return calling(lambda given: put(pack_untyped(given, size)))
         elif size != 8:
-            raise Refusal(f"needs a value of {size} bytes, not a pointer")
+            return refusing(lambda _: Refusal(f"needs a value of {size} bytes, not a pointer"))
         elif slot is None and number:
             put = setter("Q")
         else:

@@ -124,10 +124,10 @@ class Work:
             if status := enqueue(*self.operands):
                 raise self.failure(status)
         finally:  # an interrupt may come just after it is queued
-            if theirs is not None:
-                self.give_back(theirs)
             if not turn.open:  # another thread ended it meanwhile
                 self.stream.take_turn(self.uses)
+            if theirs is not None:
+                self.give_back(theirs)
 
     def borrow(self) -> list[Lane]:
         """Wait for the streams on which other libraries may use its memory, and return them."""

@@ -16,7 +16,7 @@ from clenv.backends.opencl.memory.order import SVM_POINTER, Usage, check_context
 from clenv.launch.elements import Elements, not_a_device_array, not_contiguous
 from clenv.launch.signature import Slot
 from clenv.launch.values import Refusal, describe, pack_untyped
-from clenv.launch.writing import Lines, Reading, calling
+from clenv.launch.writing import Lines, Reading, calling, refusing
 
 # pyopencl's set_arg tries each kind of argument in turn, and takes microseconds to reach bytes.
 # Before 2026.1.3 it takes no None.
@@ -47,7 +47,7 @@ _USING_MEMORY = Lines(
 # Memory that has been seen before is checked by its attributes. Any other is left to `Handle`.
 _ARRAY = _USING_MEMORY._replace(
     read="""
-        $memory = $value.base_data
+        $memory, $events = $value.base_data, $value.events
         try:
             $usage = $memory.clenv_usage
             usual = $value._flags.c_contiguous and (
@@ -57,12 +57,12 @@ _ARRAY = _USING_MEMORY._replace(
         except AttributeError:
             usual = False
         if not usual or $value.dtype is not $self.fitting:
-            $usage, $memory = $self.read_array($value)
+            $usage, $memory, $events = $self.read_array($value)
         elif $value.offset and $value.size:
             set_arg($index, $memory := $self.part($value, $usage))
         else:
             set_arg($index, $memory)
-        $events, $last = $value.events, $usage.last
+        $last = $usage.last
     """
 )
 _BUFFER = _USING_MEMORY._replace(
@@ -121,10 +121,10 @@ class Handle:
         declared, lane = self._declared, self._lane
         if (required := _REQUIRED.get(declared)) and not issubclass(kind, required):
             wanted = f"needs a pyopencl.{required.__name__}"
-            return _refusing(lambda value: Refusal(f"{wanted}, not {describe(value)}"))
+            return refusing(lambda value: Refusal(f"{wanted}, not {describe(value)}"))
         if issubclass(kind, cl.Image | cl.LocalMemory | cl.Sampler | cl.CommandQueue):
             if declared == "pointer":
-                return _refusing(not_a_device_array)
+                return refusing(not_a_device_array)
             if issubclass(kind, cl.LocalMemory):
                 return calling(partial(local.read, self._index, declared == "local"))
             return calling(self._read_image if issubclass(kind, cl.Image) else self._put)
@@ -138,7 +138,7 @@ class Handle:
         if kind is type(None):
             return calling(self._read_null)
         if declared != "opaque":
-            return _refusing(not_a_device_array)
+            return refusing(not_a_device_array)
         put = value_setter(self._kernel, self._index, "s")
         return calling(lambda value: put(pack_untyped(value)))
 
@@ -157,21 +157,21 @@ class Handle:
         self._put(memory)
         return usage
 
-    def read_array(self, array: Any) -> tuple[Usage, Any]:
-        """Read any array, and return its usage with the memory that the kernel was given."""
+    def read_array(self, array: Any) -> tuple[Usage, Any, list[cl.Event]]:
+        """Read any array, and return its usage, the memory that the kernel gets, and its events."""
         if array.dtype is not self.fitting:
             self.fitting = self._elements.check(array.dtype, array.shape)
         if not array.flags.c_contiguous:
             raise not_contiguous(array.flags.f_contiguous)
-        if (memory := array.base_data) is None:  # it is empty
+        if (memory := array.base_data) is None:  # it is empty, and so it orders nothing
             check_context(array, self._lane.context)
             self._read_null(array)
-            return Usage(self._lane.context, []), None
+            return Usage(self._lane.context, []), None, []
         usage = usage_of(memory, array, self._lane, self._extras)
         if array.offset and array.size:
             memory = self.part(array, usage)
         self._put(memory)
-        return usage, memory
+        return usage, memory, array.events
 
     def part(self, array: Any, usage: Usage) -> Any:
         """Return the memory of a view that starts inside its buffer."""
@@ -192,10 +192,3 @@ class Handle:
                 usage.parts.clear()
             part = usage.parts[span] = whole.get_sub_region(start, array.nbytes)
         return part
-
-
-def _refusing(reason: Callable[[Any], Refusal]) -> Reading:
-    def read(value: object) -> None:
-        raise reason(value)
-
-    return calling(read)

@@ -32,7 +32,7 @@ def copying(site: Site, lane: Lane, target: Any, source: Any, blocks: bool) -> W
         if target.base_data == source.base_data:
             check_apart(target.offset, source.offset, size)
     work.enqueue = lane.starting(
-        lambda queue, waits=None: cl.enqueue_copy(queue, to, start, wait_for=waits, **keywords)
+        lambda queue, waits: cl.enqueue_copy(queue, to, start, wait_for=waits, **keywords)
     )
     return work
 
@@ -42,11 +42,11 @@ def filling(site: Site, lane: Lane, array: Array, item: bytes) -> Work:
     work = Work(site, lane)
     buffer, start, size = _buffer(work, array, writes=True), array.offset, array.nbytes
 
-    def by_pattern(queue: cl.CommandQueue, waits: Any = None) -> cl.Event:
+    def by_pattern(queue: cl.CommandQueue, waits: Any) -> cl.Event:
         pattern = np.frombuffer(item, np.uint8)
         return cl.enqueue_fill_buffer(queue, buffer, pattern, start, size, waits)
 
-    def by_doubling(queue: cl.CommandQueue, waits: Any = None) -> cl.Event:
+    def by_doubling(queue: cl.CommandQueue, waits: Any) -> cl.Event:
         event = cl.enqueue_copy(
             queue, buffer, item, dst_offset=start, wait_for=waits, is_blocking=False
         )
