@@ -75,7 +75,7 @@ _FIND_USAGE = """
 """
 _USE = "($usage, $writes)"
 # The other library may have a view of the same memory.
-_ASIDE = "{} not in in_step or (len(libraries) > 1 and neighbours.library({!r})() not in in_step)"
+_ASIDE = "{} not in in_step or (len(libraries) > 1 and libraries[{!r}]() not in in_step)"
 
 
 def is_by_value(kind: type) -> bool:
@@ -127,7 +127,7 @@ class Pointer:
         names = {"$self": self, "$at": self._at, "$mask": self._mask, "$writes": self._writes}
         names |= {"words": self._words, "neighbours": neighbours, "device": neighbours.device}
         names |= {"private_contexts": private_contexts, "PAGE_BITS": PAGE_BITS}
-        names |= {"libraries": neighbours.libraries, "in_step": self._stream.in_step}
+        names |= {"libraries": neighbours.named, "in_step": self._stream.in_step}
         busy = f"$usage.may_{'write' if self._writes else 'read'} is not turn"
         if kind is CudaArray:
             return Reading(Lines(_OURS, _USE, busy, lent="$usage.exported"), names)

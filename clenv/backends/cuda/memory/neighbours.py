@@ -32,7 +32,8 @@ private_contexts: set[int] = set()
 class Neighbours:
     """`context` is where they work: for a green context, the primary one.
 
-    `libraries` has those that have been met, whose arrays go by their current stream.
+    `libraries` has those that have been met, whose arrays go by their current stream. `named` has
+    the same by name, and is not safe to loop over.
     """
 
     def __init__(
@@ -42,7 +43,7 @@ class Neighbours:
         self.libraries: list[Current] = []
         self.pages: set[int] = set()
         self._keeper, self._lifetime = keeper, lifetime
-        self._named: dict[str, Current] = {}
+        self.named: dict[str, Current] = {}
         self._lanes: dict[int, Lane] = {}
         self._usages: weakref.WeakValueDictionary[int, Usage] = weakref.WeakValueDictionary()
         self._kept: list[Usage] = []
@@ -50,11 +51,11 @@ class Neighbours:
 
     def library(self, name: str) -> Current:
         """Meet "torch" or "cupy", which has been imported."""
-        if name not in self._named:
+        if name not in self.named:
             made = _CURRENT[name](sys.modules[name], self.device)
-            if self._named.setdefault(name, made) is made:
+            if self.named.setdefault(name, made) is made:
                 self.libraries.append(made)
-        return self._named[name]
+        return self.named[name]
 
     def lane(self, stream: int) -> Lane:
         if (lane := self._lanes.get(stream)) is None:
