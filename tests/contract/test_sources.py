@@ -296,7 +296,7 @@ def test_an_error_after_the_sources_own_line_directive_is_not_misplaced(target, 
     source = f"#include <clenv.h>\n\n{marker}\n\n// innocent\nKERNEL void f() {{ oops = 1; }}\n"
     with pytest.raises(BuildError) as raised:
         target.build(programs={"p": {"source": source}})
-    # Oclgrind takes no notice of the directive.
-    place = "<source>:6:" if target.driver == "oclgrind" else f"{name or '<source>'}:4:"
+    ignored = target.driver in ("oclgrind", "nvidia-opencl")  # they take no notice of the directive
+    place = "<source>:6:" if ignored else f"{name or '<source>'}:4:"
     assert str(raised.value).splitlines()[1].startswith(place)
     assert "innocent" not in str(raised.value)
