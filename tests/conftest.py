@@ -21,6 +21,8 @@ import textwrap  # noqa: E402
 
 import pytest  # noqa: E402
 
+from clenv.backends.discovery import discover  # noqa: E402
+from clenv.devices.facts import why_unusable  # noqa: E402
 from tests.support import DRIVERS, NEEDS, REQUIRED, Target, targets  # noqa: E402
 
 FIXTURE_APIS = {"target": None, "opencl": "opencl", "cuda": "cuda"}
@@ -46,7 +48,9 @@ def pytest_sessionstart():
 
 
 def pytest_report_header():
-    return [f"device: {target} on {target.version}" for target in targets()]
+    lines = [f"device: {target} on {target.version}" for target in targets()]
+    reasons = ((one.title, why_unusable(one.facts)) for one in discover().inventory.found())
+    return lines + [f"not tested: {title} {reason}" for title, reason in reasons if reason]
 
 
 def pytest_generate_tests(metafunc):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from tests.support import ROOT, run
+from tests.support import ROOT, need, run
 
 EXAMPLE = ROOT / "examples" / "guided_filter"
 
@@ -61,6 +61,7 @@ def test_the_script_filters_a_file(target, example, write):
 
 
 def test_the_script_needs_no_arguments(tmp_path):
+    need("opencl")
     result = run(sys.executable, EXAMPLE / "main.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     with Image.open(tmp_path / "filtered.png") as written:

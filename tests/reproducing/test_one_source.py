@@ -20,6 +20,7 @@ from clenv.sources.portable import HEADER
 from tests.cli.test_schemas import mistakes
 from tests.reproducing.lab import clenv, drift, edit
 from tests.sources.snapshots import snapshots
+from tests.support import need
 
 SAMPLES = Path(__file__).parent / "one_source"
 
@@ -62,6 +63,7 @@ def test_a_bundle_holds_the_header_and_serves_both_apis_whatever_lies_beside_it(
 
 @pytest.mark.parametrize("name", ["env.yaml", "env.clenv"])
 def test_the_samples_still_run_under_their_lock(name):
+    need("opencl")
     with library.load(SAMPLES / name, locked=True) as env:
         x = env.info().to_device(np.float32([1]))
         env.info().kernel("third")(x, size=1)

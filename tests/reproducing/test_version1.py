@@ -11,6 +11,7 @@ from clenv import EnvBuilder
 from clenv.reproduce.provenance import fingerprint_of
 from tests.cli.test_schemas import mistakes
 from tests.reproducing.lab import RESULT, clenv, drift, results
+from tests.support import need
 
 SAMPLES = Path(__file__).parent / "version1"
 INVENTORY = SAMPLES / "inventory.json"
@@ -18,6 +19,7 @@ INVENTORY = SAMPLES / "inventory.json"
 
 @pytest.mark.parametrize("name", ["env.yaml", "env.clenv"])
 def test_the_config_and_the_bundle_still_run(name):
+    need("opencl")
     with library.load(SAMPLES / name, locked="sources") as env:
         assert results(env) == RESULT
 
