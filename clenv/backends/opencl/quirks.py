@@ -51,6 +51,10 @@ class Quirks:
     """Argument info is kept only if the link asks for it too. Other drivers reject that option."""
     loses_local_arrays: bool = False
     """A static function that is not inlined gets the wrong address for a kernel's local array."""
+    hides_local_arrays: bool = False
+    """The local memory that the driver reports for a kernel leaves out the kernel's own arrays."""
+    misreports_variables: bool = False
+    """It reports a wrong size for a program's variables, so they are counted in the PTX."""
     cheap_binaries: bool = True
     """Fetching a program's binaries costs little. On PoCL it took 20 times as long as the build."""
     link_prefixes: tuple[str, ...] = ()
@@ -90,6 +94,7 @@ def quirks_of(facts: DeviceFacts) -> Quirks:
             reflection_options=("-cl-opt-disable",),  # a twelfth of the time, for a large source
             link_needs_arg_info=True,
             loses_local_arrays=True,
+            hides_local_arrays="4" <= (facts.driver_version or "") < "7.1",  # seen in 5.0 and 6.0
             cheap_binaries=False,
             allocates_late=facts.type == "cpu",  # PoCL 3
             starts_unflushed=True,
@@ -106,6 +111,7 @@ def quirks_of(facts: DeviceFacts) -> Quirks:
         return Quirks(
             arg_info_needs_parameters=True,
             keeps_warning_options=True,
+            misreports_variables=True,
             link_prefixes=("-cl-nv-",),
             starts_unflushed=True,
             understates_groups=True,

@@ -172,8 +172,8 @@ def test_a_replay_keeps_events_order_and_each_launchs_queue(opencl):
 
 def test_too_much_static_local_memory_is_refused(info):
     source = "kernel void f(global float *x) { volatile local float s[16000000]; *x = s[(int)*x]; }"
-    if info.facts.driver_version.startswith("5."):
-        pytest.skip("PoCL 5 reports no kernel's own local memory, and crashes on the launch")
+    if info.facts.driver_version.startswith(("5.", "6.")):
+        pytest.skip("PoCL 5 and 6 report no kernel's own local memory, and crash on the launch")
     with pytest.raises((LaunchError, BuildError), match="local memory|shared data"):
         info.compile(source=source).kernel("f")(info.empty(1, "f4"), size=1)
 

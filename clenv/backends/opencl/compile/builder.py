@@ -30,11 +30,13 @@ from clenv.programs.sources.snapshot import Snapshot
 from clenv.programs.sources.staging import StagedUnit, stage
 
 _ARG_INFO = "-cl-kernel-arg-info"
+_STANDARD = "-cl-std="
 _WARNING = re.compile(r"\bwarning:")
 # This pragma is used in place of -w. See `Quirks.keeps_warning_options`.
 _NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"\n'
 # PoCL puts this before a kernel that is named like a built-in function, such as step or dot.
 _POCL_PREFIX = "_cl_"
+_PTX_VARIABLE = re.compile(rb"^\s*(?:\.\w+\s+)?\.global\s+\.align\b", re.MULTILINE)
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 # NVIDIA (driver 580) gives this warning for every kernel.
 _NOINLINE_WARNING = re.compile(
@@ -141,6 +143,16 @@ class ProgramBuilder:
             for device in self._devices
         )
 
+    def variables_in(self, program: Any) -> int:
+        """Measure a program's variables in global memory: in bytes, or on NVIDIA by their count."""
+        if self.quirks.misreports_variables:
+            return max(len(_PTX_VARIABLE.findall(ptx)) for ptx in self.binaries(program))
+        size = cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE
+        try:
+            return max(int(program.get_build_info(device, size)) for device in program.devices)
+        except cl.Error:  # before OpenCL 2.0, there are no variables at program scope
+            return 0
+
     def build_variant(
         self,
         before: str = "",
@@ -170,6 +182,9 @@ class ProgramBuilder:
             before = after = ""
             if added:  # the real build has already given the warnings
                 options = [option for option in options if option != "-Werror"]
+                if any(option.startswith(_STANDARD) for option in added.options):
+                    # Given two standards, PoCL 5 takes the first, and PoCL 7.1 fails.
+                    options = [option for option in options if not option.startswith(_STANDARD)]
                 before = added.before
                 options += added.options
                 if added.unit in (None, index):

@@ -12,7 +12,7 @@ from clenv.backends.apis import build_variables
 from clenv.backends.opencl.compile.builder import ProgramBuilder, kernel_names
 from clenv.backends.opencl.compile.options import check_strict
 from clenv.backends.opencl.compile.signatures import OpenCLSignatures
-from clenv.backends.opencl.compile.wrappers import KernelWrappers, variable_bytes
+from clenv.backends.opencl.compile.wrappers import KernelWrappers
 from clenv.backends.opencl.driver import CallFailed, driver_errors
 from clenv.programs.build import BUILD_FORMAT, SerializedCode
 from clenv.programs.cache import CacheEntry, build_key
@@ -24,6 +24,7 @@ class OpenCLProgram:
     """A built program. `signatures` has an item per device, as a typedef may differ by device."""
 
     native: cl.Program
+    builder: ProgramBuilder
     kernel_names: tuple[str, ...]
     log: str
     signatures: list[OpenCLSignatures]
@@ -36,7 +37,7 @@ class OpenCLProgram:
         return bool(self.binaries)
 
     def has_variables(self) -> bool:
-        return variable_bytes(self.native) > 0
+        return self.builder.variables_in(self.native) > 0
 
     def jit_report(self) -> None:
         return None
@@ -78,7 +79,8 @@ class OpenCLCompiler:
                 for d in self._devices
             ]
             wrappers = KernelWrappers(self._builder, native, signatures[0], self.cache_key)
-            return OpenCLProgram(native, kernel_names(native), log, signatures, wrappers)
+            names = kernel_names(native)
+            return OpenCLProgram(native, self._builder, names, log, signatures, wrappers)
 
     def save(self, code: OpenCLProgram, ahead_of_time: bool) -> SerializedCode | None:
         if not code.kernel_names or not (ahead_of_time or self._builder.quirks.cheap_binaries):
@@ -108,4 +110,6 @@ class OpenCLCompiler:
         ]
         names = tuple(metadata["kernels"])
         wrappers = KernelWrappers(self._builder, native, signatures[0], self.cache_key)
-        return OpenCLProgram(native, names, metadata["log"], signatures, wrappers, entry.binaries)
+        return OpenCLProgram(
+            native, self._builder, names, metadata["log"], signatures, wrappers, entry.binaries
+        )

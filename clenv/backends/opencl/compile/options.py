@@ -116,6 +116,7 @@ def enforce_strict(staged: StagedUnit) -> StagedUnit:
     return _rewritten(staged, _LOOSE_PRAGMA, error_pragma).after(_STRICT_PRELUDE)
 
 
+_LOCAL = re.compile(r"\b(?:__local|local|LOCAL)\b")
 _ANNOTATE_STATIC = '#define static static __attribute__((__annotate__("clenv")))\n'
 _ALLOW_REDEFINITIONS = '#pragma clang diagnostic ignored "-Wmacro-redefined"\n'
 # In `float row[static 4]`, `static` is only a hint, and cannot take an attribute. The pattern also
@@ -125,6 +126,16 @@ _STATIC_HINT = re.compile(
 )
 
 
+def mentions_local_memory(unit: Snapshot) -> bool:
+    """Does a unit name the local address space anywhere, outside clenv's own headers?"""
+    return bool(_LOCAL.search(_users_code(unit)))
+
+
+def _users_code(unit: Snapshot) -> str:
+    texts = [file.text for file in users_files(unit).values()] + define_lines(unit)
+    return strip_comments("\n".join([*texts, *unit.options]), literals=True)
+
+
 def protect_local_arrays(staged: StagedUnit, unit: Snapshot) -> StagedUnit:
     """Stop clang from moving the address of a kernel's local array into a static function.
 
@@ -132,9 +143,8 @@ def protect_local_arrays(staged: StagedUnit, unit: Snapshot) -> StagedUnit:
     crash or use other memory. clang does not specialize the parameters of an annotated function.
     `#pragma clang attribute` would annotate the kernels too, and PoCL 7.1 then crashes.
     """
-    texts = [file.text for file in users_files(unit).values()] + define_lines(unit)
-    code = strip_comments("\n".join([*texts, *unit.options]), literals=True)
-    if "static" not in code or not re.search(r"\b(?:__local|local|LOCAL)\b", code):
+    code = _users_code(unit)
+    if "static" not in code or not _LOCAL.search(code):
         return staged
 
     def without_hint(match: re.Match[str]) -> str:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from clenv.backends.opencl.compile.builder import ProgramBuilder, new_kernel
+from clenv.backends.opencl.compile.options import mentions_local_memory
 from clenv.backends.opencl.compile.signatures import OpenCLSignatures
 from clenv.backends.opencl.driver import CallFailed
 from clenv.errors import BuildError
@@ -138,11 +139,12 @@ class KernelWrappers:
         """Raise NoVariantError if the program has variables, as a second build would have its own.
 
         Intel's CPU runtime (2026.2) counts constants as variables. OpenCL C 1.2 allows only
-        constants, so a program that has the same size when built as 1.2 has no variables.
+        constants, so a program that has as many when built as 1.2 has no variables.
         """
-        if size := variable_bytes(self._program):
+        builder = self._builder
+        if amount := builder.variables_in(self._program):
             with suppress(BuildError):
-                if variable_bytes(self._builder.build_variant(options=["-cl-std=CL1.2"])) == size:
+                if builder.variables_in(builder.build_variant(options=["-cl-std=CL1.2"])) == amount:
                     return
             raise NoVariantError("its program has global variables")
 
@@ -181,10 +183,14 @@ class KernelWrappers:
         )
         if len(snapshot.units) == 1:
             before += _INTERNAL
+        if self._may_hide_local_arrays(unit):
+            # This makes the kernel a plain function, in which a local variable does not build.
+            call = _macro_call(kernel)
+            before += f"#define {call} clenv_declared_{call}; void {call}\n"
         try:
             program = self._builder.build_variant(before, f"\n{after}", unit)
         except BuildError as error:
-            if _UNDEFINED in f"{error.log}":
+            if _UNDEFINED in f"{error.log}" or "non-kernel function" in f"{error.log}":
                 raise NoVariantError(SEES_GROUP) from None
             raise
         if _local_bytes(kernel) > _local_bytes(cl.Kernel(program, _EMPTY)):
@@ -197,13 +203,27 @@ class KernelWrappers:
         PoCL (3.0 to 7.1) and Oclgrind (21.10) give a kernel the arrays whose symbols start with the
         kernel's own symbol and a dot. So the second try renames the inner kernel in that way.
         """
-        call = f"{kernel.function_name}({', '.join(f'_{n}' for n in range(kernel.num_args))})"
+        call = _macro_call(kernel)
         label = f'__asm__("{_ENTRY}.inner") __attribute__((always_inline))'
-        for before in ("", f"#define {call} {call} {label}; __kernel void {call}\n"):
+        renamed = f"#define {call} {call} {label}; __kernel void {call}\n"
+        for before in [renamed] if self._may_hide_local_arrays(unit) else ["", renamed]:
             program = self._builder.build_variant(before, f"\n{after}", unit)
             if _local_bytes(cl.Kernel(program, _ENTRY)) >= _local_bytes(kernel):
                 return program
         raise NoVariantError("this driver gives no local memory to a kernel that another calls")
+
+    def _may_hide_local_arrays(self, unit: int) -> bool:
+        """Might a kernel of this unit have local arrays that the driver does not report?"""
+        builder = self._builder
+        return builder.quirks.hides_local_arrays and mentions_local_memory(
+            builder.snapshot.units[unit]
+        )
+
+
+def _macro_call(kernel: Any) -> str:
+    """Return the head of a macro that matches a kernel's name and its list of parameters."""
+    count = max(kernel.num_args, 1)  # one also matches `()` and `(void)`
+    return f"{kernel.function_name}({', '.join(f'_{n}' for n in range(count))})"
 
 
 def _check_directives(texts: list[str], macros: set[str]) -> None:
@@ -215,15 +235,6 @@ def _check_directives(texts: list[str], macros: set[str]) -> None:
             names = re.findall(r"\w+", rest) if word.startswith(("if", "elif", "undef")) else []
         if found := macros.intersection(names):
             raise NoVariantError(f"its source has #{word} with {min(found)}")
-
-
-def variable_bytes(program: Any) -> int:
-    """Return the size of a program's variables in global memory."""
-    size = cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE
-    try:
-        return max(int(program.get_build_info(device, size)) for device in program.devices)
-    except cl.Error:  # before OpenCL 2.0, there are no variables at program scope
-        return 0
 
 
 def _local_bytes(kernel: Any) -> int:
