@@ -149,14 +149,17 @@ def no_guard_advice(reason: str) -> str:
 
 
 def warn_of_idle_gpu(kernel: str, size: Sizes, group: Sizes, reason: str) -> None:
+    warn_caller(
+        f"kernel {kernel!r}: size={format_sizes(size)} divides only into groups of "
+        f"{format_sizes(group)}, which leaves most of the GPU idle. {no_guard_advice(reason)}."
+    )
+
+
+def warn_caller(message: str) -> None:
+    """Give a RuntimeWarning that points at the user's line, however deep in clenv this is."""
     modules = [frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0)]
     level = next((n for n, name in enumerate(modules) if not name.startswith("clenv.")), 0)
-    warnings.warn(
-        f"kernel {kernel!r}: size={format_sizes(size)} divides only into groups of "
-        f"{format_sizes(group)}, which leaves most of the GPU idle. {no_guard_advice(reason)}.",
-        RuntimeWarning,
-        stacklevel=level + 1,
-    )
+    warnings.warn(message, RuntimeWarning, stacklevel=level + 1)
 
 
 def is_auto(group: object) -> bool:

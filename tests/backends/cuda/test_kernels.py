@@ -88,6 +88,14 @@ def test_a_kernel_with_no_signature_needs_numpy_scalars(info):
         kernel(out, np.int64(7), size=1)
 
 
+def test_a_source_kernel_with_no_signature_warns_with_the_remedy(info):
+    source = 'namespace lab { extern "C" __global__ void f(int *x) {} }'
+    with pytest.warns(RuntimeWarning, match="only the number and sizes.*NAMESPACE::f") as caught:
+        info.compile(source=source).kernel("f")
+    assert [warning.filename for warning in caught] == [__file__]
+    assert info.compile(source=source, kernels=["lab::f"]).kernel("lab::f").signature
+
+
 def test_a_kernel_with_no_signature_takes_a_union(info):
     class Word(ctypes.Union):
         _fields_ = (("whole", ctypes.c_int32), ("real", ctypes.c_float))

@@ -20,6 +20,7 @@ from clenv.devices.facts import DeviceFacts
 from clenv.errors import ClenvError
 from clenv.launch.codegen import ArgumentBinder, function_binder, rejecting_binder
 from clenv.launch.commands import CommandInfo, LaunchRequest
+from clenv.launch.config import warn_caller
 from clenv.launch.launcher import KernelCall, Launcher
 from clenv.launch.values import BY_VALUE, ArgumentError, ValueParameter, pack_untyped
 from clenv.programs.reflection.signature import ParameterInfo
@@ -40,6 +41,14 @@ class CudaLauncher(Launcher):
         self.multiprocessors = facts.max_compute_units or 1
         if self.signature is None:
             self.sizes = self.function.parameter_sizes()
+            # A binary has no types to find, and nor has an overload that is called by its symbol.
+            is_source = all(unit.binary is None for unit in program.snapshot.units)
+            if is_source and not self.name.startswith("_Z"):
+                warn_caller(
+                    f"kernel {self.name!r}: the compiler did not give its parameters' types, so "
+                    "only the number and sizes of its arguments are checked. If it is in a "
+                    f"namespace, list it under 'kernels' as NAMESPACE::{self.name}."
+                )
         else:
             self.sizes = [8 if p.kind == "pointer" else p.size or 0 for p in self.signature]
 
