@@ -72,7 +72,24 @@ def pytest_generate_tests(metafunc):
             absent = pytest.param(None, marks=pytest.mark.skip(f"needs {api or 'a device'}"))
             # Of devices that are alike the last will do, and shows that the first is not assumed.
             kinds = {target.kind: target for target in targets(api)}
-            metafunc.parametrize(name, [*kinds.values()] or [absent], ids=str, scope="module")
+            metafunc.parametrize(name, [*kinds.values()] or [absent], ids=str, indirect=True)
+
+
+# Only through real fixtures does pytest group a module's tests by device. With plain parameters it
+# alternates between the devices, and opens the module's environments again at each change.
+@pytest.fixture(scope="module")
+def target(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def opencl(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def cuda(request):
+    return request.param
 
 
 def targets_of(item):

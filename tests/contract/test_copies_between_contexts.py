@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -24,18 +24,26 @@ def open_context(target, private):
     return target.build(contexts={"c": context}, queues={"a": {}, "b": {}}, programs={"p": SLOW})
 
 
-@pytest.fixture(scope="module", params=list(product(kinds(), ["to", "from"])), ids=str)
-def ends(request, target):
+@pytest.fixture(scope="module")
+def shared_context():
+    """Open each context only once, since a GPU takes a fifth of a second for each."""
+    with ExitStack() as stack:
+
+        @cache
+        def shared_context(target, private):
+            env = stack.enter_context(open_context(target, private))
+            warm(env.info())
+            return env
+
+        yield shared_context
+
+
+@pytest.fixture(params=list(product(kinds(), ["to", "from"])), ids=lambda p: f"{p[1]}-{p[0]}")
+def ends(request, target, shared_context):
     """Return the source's and the target's environments. One is the device under test."""
     other, direction = request.param
-    with ExitStack() as stack:
-        found = [
-            (stack.enter_context(open_context(one, private)), one)
-            for one, private in ((target, False), (other, True))
-        ]
-        for env, _ in found:
-            warm(env.info())
-        yield found if direction == "to" else found[::-1]
+    found = [(shared_context(target, False), target), (shared_context(other, True), other)]
+    return found if direction == "to" else found[::-1]
 
 
 @pytest.fixture

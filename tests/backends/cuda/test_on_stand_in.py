@@ -48,6 +48,6 @@ def test_the_cuda_backend_passes_on_the_stand_in(paths):
         *("-k", " and ".join(f"not {name}" for name in LEFT_OUT)),
         *("--driver", "stand-in", *(f"tests/{path}" for path in paths)),
         cwd=ROOT,
-        env={"CLENV_TEST_REQUIRE": "cuda", "PYTEST_ADDOPTS": None},
+        env={"CLENV_TEST_REQUIRE": "cuda", "PYTEST_ADDOPTS": None, "PYTEST_XDIST_WORKER": None},
     )
     assert result.returncode == 0, result.stdout + result.stderr
