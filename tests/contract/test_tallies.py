@@ -130,13 +130,14 @@ def test_a_kernels_only_tally_and_stream_may_be_local(target):
         assert info.to_host(out) == exact_sum(terms)
 
 
-def test_a_generic_pointer_to_a_global_tally_is_still_atomic(opencl):
-    if opencl.driver not in ("intel", "nvidia-opencl"):
-        pytest.skip("needs OpenCL C 2.0")
+@pytest.mark.parametrize("options", ["-cl-std=CL2.0", "-cl-std=CL3.0", ""])
+def test_a_generic_pointer_to_a_global_tally_is_still_atomic(opencl, options):
+    if opencl.driver != "nvidia-opencl" and not (opencl.driver == "intel" and options):
+        pytest.skip("needs generic pointers")
     source = SOURCE.replace(
         "tally_add(&tallies[get_global_id(0) % count]", "tally_add((TALLY *)tallies"
     )
-    keys = {"source": source, "defines": TYPES["float32"], "options": "-cl-std=CL2.0"}
+    keys = {"source": source, "defines": TYPES["float32"], "options": options}
     with opencl.build(programs={"p": keys}) as env:
         tallies = scatter(env.info(), np.ones((1, 1 << 21), np.float32))
         assert tally_values(env.info().to_host(tallies)) == [1 << 21]

@@ -61,9 +61,8 @@ CLENV_ALWAYS_INLINE bool clenv_tally_carry(__local uint64_t *_word, uint64_t _am
     return clenv_tally_carry_halves(_word, _amount);
 }
 CLENV_ALWAYS_INLINE bool clenv_tally_carry(uint64_t *_word, uint64_t _amount) {
-    // From OpenCL C 2.0, a pointer that names no address space may point into any.
+#ifdef CLENV_GENERIC_POINTERS
     // NVIDIA's (driver 580) to_global and to_local return void pointers, which need the casts.
-#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
     if (to_global(_word)) return clenv_tally_carry((__global uint64_t *)to_global(_word), _amount);
     if (to_local(_word)) return clenv_tally_carry((__local uint64_t *)to_local(_word), _amount);
 #endif

@@ -33,8 +33,9 @@ print(json.dumps({finding.code: finding.remedy for finding in findings}))
 WITNESSES = {
     "no-cuda-bindings": "import cuda.bindings",
     "no-nvrtc": "from cuda.bindings import nvrtc; nvrtc.nvrtcVersion()",
-    "no-cuda-headers": "import cuda.pathfinder as p\n"
-    "open(p.find_nvidia_header_directory('cudart') + '/cuda_fp16.h')",
+    "no-cuda-headers": "import os, cuda.pathfinder as p\n"
+    "folders = map(p.find_nvidia_header_directory, ('cudart', 'cccl', 'nvcc'))\n"
+    "assert any(os.path.exists(f'{folder}/cuda_fp16.h') for folder in folders)",
 }
 
 

@@ -40,6 +40,13 @@ typedef ulong uint64_t;
 // For functions that take local pointers. Unless they are inlined, PoCL 3 may lose the address.
 #define CLENV_ALWAYS_INLINE CLENV_INLINE __attribute__((__always_inline__))
 
+// From OpenCL C 2.0, a pointer that names no address space may point into any. NVIDIA's compiler
+// (driver 580) allows that in 3.0 too, which is its default, but does not define the feature's macro.
+#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space) \
+    || (defined(__NV_CL_C_VERSION) && __OPENCL_C_VERSION__ > 200)
+#define CLENV_GENERIC_POINTERS 1
+#endif
+
 // C converts a pointer to the wrong type with only a warning, where C++ refuses.
 #pragma clang diagnostic error "-Wincompatible-pointer-types"
 
@@ -209,6 +216,11 @@ CLENV_KEEP(half) CLENV_WIDTHS(CLENV_KEEP_FMIN, half)
     CLENV_ALWAYS_INLINE V fract(V _x, space V *_whole) CLENV_PREFERRED { \
         return clenv_fraction(_x, *_whole = floor(_x)); \
     }
+#ifdef CLENV_GENERIC_POINTERS
+#define CLENV_FRACT_TO_GENERIC(V) CLENV_FRACT_TO(V, )
+#else
+#define CLENV_FRACT_TO_GENERIC(V)
+#endif
 #define CLENV_PINNED(V, Bits) \
     CLENV_EXTREME(V, Bits, fmin, <, |) \
     CLENV_EXTREME(V, Bits, fmax, >, &) \
@@ -220,7 +232,8 @@ CLENV_KEEP(half) CLENV_WIDTHS(CLENV_KEEP_FMIN, half)
         const V _rest = _x - _whole, _below_one = as_##V(as_##Bits((V)1) - 1); \
         return _x == 0 ? _x : _x - _x != 0 ? 1 / _x : _rest == 1 ? _below_one : _rest; \
     } \
-    CLENV_FRACT_TO(V, ) CLENV_FRACT_TO(V, __global) CLENV_FRACT_TO(V, __local)
+    CLENV_FRACT_TO(V, __private) CLENV_FRACT_TO(V, __global) CLENV_FRACT_TO(V, __local) \
+    CLENV_FRACT_TO_GENERIC(V)
 #define CLENV_PINNED_STEP(V, T) \
     CLENV_INLINE V step(T _edge, V _x) CLENV_PREFERRED { return step((V)_edge, _x); }
 #else
