@@ -33,9 +33,10 @@ print(json.dumps({finding.code: finding.remedy for finding in findings}))
 WITNESSES = {
     "no-cuda-bindings": "import cuda.bindings",
     "no-nvrtc": "from cuda.bindings import nvrtc; nvrtc.nvrtcVersion()",
-    "no-cuda-headers": "import os, cuda.pathfinder as p\n"
-    "folders = map(p.find_nvidia_header_directory, ('cudart', 'cccl', 'nvcc'))\n"
-    "assert any(os.path.exists(f'{folder}/cuda_fp16.h') for folder in folders)",
+    # Wheels without crt/ are completed by the headers of an installed toolkit.
+    "no-cuda-headers": "import os; from cuda.pathfinder import find_nvidia_header_directory as f\n"
+    "name = 'cudart' if os.path.isdir(f('cudart') + '/crt') else 'nvcc'\n"
+    "open(f(name) + '/cuda_fp16.h')",
 }
 
 
