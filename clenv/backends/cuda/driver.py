@@ -28,6 +28,8 @@ LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 as_pointer: Callable[[int], Any] = ctypes.c_void_p.from_param
 NULL = as_pointer(0)
 _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
+_NOT_READY = 600  # CUDA_ERROR_NOT_READY
+_MAX_SPARE_EVENTS = 64
 # CU_POINTER_ATTRIBUTE_MEMORY_TYPE, DEVICE_ORDINAL, CONTEXT and IS_MANAGED, and where each one goes.
 _POINTER_NAMES, _POINTER_PLACES = struct.pack("4i", 2, 9, 1, 8), struct.Struct("4P")
 _ORDER_STREAMS = "make one stream wait for another"
@@ -245,7 +247,8 @@ class StreamHandle:
         self._record = self.function("cuEventRecord")
         self._wait = self.function("cuStreamWaitEvent")
         self._synchronize = self.function("cuStreamSynchronize")
-        self._spare_events: list[CudaEvent] = []
+        # Events that nothing refers to any more. A new one would cost four driver calls.
+        self._spare_events: list[DriverObject] = []
 
     def function(self, name: str) -> Callable[..., int]:
         """Return a driver function, in a form that works on this stream in any thread."""
@@ -254,13 +257,16 @@ class StreamHandle:
             return function
         return partial(_in_context, as_pointer(self.context), function)
 
-    def record_event(self, unused: CudaEvent | None = None) -> CudaEvent:
-        """Return an event that follows all the work that is now on the stream.
+    def record_event(self) -> CudaEvent:
+        """Return an event that follows all the work that is now on the stream."""
+        return CudaEvent(self._record_spare(), self._spare_events)
 
-        An `unused` event of this stream saves the cost of making a new one.
-        """
-        event = unused or CudaEvent(self)
-        if status := self._record(event.pointer, self.pointer):
+    def _record_spare(self) -> DriverObject:
+        try:
+            event = self._spare_events.pop()
+        except IndexError:
+            event = _new_event(self)
+        if status := self._record(event.raw, self.pointer):
             raise failure(status, _ORDER_STREAMS)
         return event
 
@@ -271,13 +277,8 @@ class StreamHandle:
 
     def wait_stream(self, other: StreamHandle) -> None:
         """Make this stream's later work wait for the work that is now on another stream."""
-        try:
-            event = other._spare_events.pop()
-        except IndexError:
-            event = CudaEvent(other)
-        status = other._record(event.pointer, other.pointer) or self._wait(
-            self.pointer, event.pointer, 0
-        )
+        event = other._record_spare()
+        status = self._wait(self.pointer, event.raw, 0)
         other._spare_events.append(event)
         if status:
             raise failure(status, _ORDER_STREAMS)
@@ -293,37 +294,40 @@ def _in_context(context: object, function: Callable[..., int], *arguments: objec
     try:
         return function(*arguments)
     finally:
-        cu.cuCtxPopCurrent()
+        raw_function("cuCtxPopCurrent")(NULL)
+
+
+def _new_event(stream: StreamHandle) -> DriverObject:
+    """Make a CUevent without timing. Its `raw` is a pointer for ctypes."""
+    made, create = ctypes.c_void_p(), raw_function("cuEventCreate")
+    if status := _in_context(as_pointer(stream.context), create, ctypes.byref(made), _NO_TIMING):
+        raise failure(status, _ORDER_STREAMS)
+    return DriverObject(as_pointer(made.value or 0), partial(_destroy_event, stream.owner))
+
+
+def _destroy_event(owner: DriverObject, pointer: object) -> None:
+    if not owner.is_lost():
+        raw_function("cuEventDestroy")(pointer)
 
 
 class CudaEvent:
-    """A CUevent without timing."""
+    """A point in a stream's work. Once this is dropped, its stream may record the CUevent again."""
 
-    __slots__ = ("_owner", "pointer")
+    __slots__ = ("_event", "_spares", "pointer")
 
-    def __init__(self, stream: StreamHandle) -> None:
-        made = ctypes.c_void_p()
-        create = raw_function("cuEventCreate")
-        if status := _in_context(
-            as_pointer(stream.context), create, ctypes.byref(made), _NO_TIMING
-        ):
-            raise failure(status, _ORDER_STREAMS)
-        self._owner = stream.owner
-        self.pointer = as_pointer(made.value or 0)
+    def __init__(self, event: DriverObject, spares: list[DriverObject]) -> None:
+        self._event, self._spares, self.pointer = event, spares, event.raw
 
     def is_done(self) -> bool:
-        return bool(raw_function("cuEventQuery")(self.pointer) != cu.CUresult.CUDA_ERROR_NOT_READY)
+        return bool(raw_function("cuEventQuery")(self.pointer) != _NOT_READY)
 
     def wait(self) -> None:
         if status := raw_function("cuEventSynchronize")(self.pointer):
             raise failure(status, "wait for a stream's work")
 
-    def __del__(self) -> None:
-        try:
-            if may_release() and not self._owner.is_lost():
-                raw_function("cuEventDestroy")(self.pointer)
-        except Exception:  # the event was never created, or the interpreter is ending
-            return
+    def __del__(self, most: int = _MAX_SPARE_EVENTS) -> None:  # at exit, globals may be gone
+        if len(self._spares) < most:
+            self._spares.append(self._event)
 
 
 class CudaMarker(Marker):
@@ -331,7 +335,7 @@ class CudaMarker(Marker):
 
     def done(self) -> bool:
         status = raw_function("cuEventQuery")(self.event.pointer)
-        if status and status != cu.CUresult.CUDA_ERROR_NOT_READY:
+        if status and status != _NOT_READY:
             raise failure(status, "finish the work before a mark")
         return not status
 

@@ -93,15 +93,14 @@ class CudaQueueState:
 
     def keep_alive(self, needed: object) -> None:
         """Hold a reference to an object until the work that is now queued is done."""
-        self._kept_alive.append((self.stream.record_event(self._drop_finished()), needed))
+        self._drop_finished()
+        self._kept_alive.append((self.stream.record_event(), needed))
 
-    def _drop_finished(self) -> CudaEvent | None:
-        """Drop what was kept alive for finished work, and return one of its events for reuse."""
-        unused = None
+    def _drop_finished(self) -> None:
+        """Drop what was kept alive for work that has finished."""
         with self._lock:
             while self._kept_alive and self._kept_alive[0][0].is_done():
-                unused = self._kept_alive.popleft()[0]
-        return unused
+                self._kept_alive.popleft()
 
 
 class ForeignArray(NamedTuple):

@@ -6,6 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -37,10 +38,12 @@ class _Allocator(Protocol):
 class Allocation(CudaAccessLog):
     """Device memory with its access log. It is freed when the last array over it goes."""
 
-    __slots__ = ("allocated_in", "handle", "pool", "queue", "raw", "size", "upload")
+    __slots__ = ("allocated_in", "block", "handle", "pool", "queue", "raw", "size", "upload")
 
     allocated_in: StreamEpoch | None
     """The epoch of its stream-ordered allocation. None if it is not from the driver's pool."""
+    block: int
+    """The bytes that the pool set aside for it, which may be more than its `size`."""
     handle: str
     """The name under which the ledger counts it."""
     pool: _Allocator
@@ -214,15 +217,12 @@ class CudaArray:
         return copy
 
     def _interface(self, stream: StreamHandle | None = None) -> dict[str, Any]:
-        try:
-            fields = self.dtype.descr
-        except ValueError:  # the fields of a union overlap
-            fields = [("", self.dtype.str)]
+        typestr, fields = _type_strings(self.dtype)
         return {
             "version": 3,
             "shape": self.shape,
-            "typestr": self.dtype.str,
-            "descr": fields,
+            "typestr": typestr,
+            "descr": [*fields],
             "data": (self._address if all(self.shape) else 0, False),
             "strides": None,
             "stream": stream and stream.value,
@@ -264,6 +264,15 @@ class CudaArray:
     def __jax_array__(self) -> Any:
         # Without this JAX uses the array interface, ignores its stream, and drops the memory.
         return sys.modules["jax"].dlpack.from_dlpack(self)
+
+
+@lru_cache(maxsize=256)
+def _type_strings(dtype: np.dtype[Any]) -> tuple[str, list[Any]]:
+    """Return a dtype's `typestr` and `descr`, which numpy is slow to make."""
+    try:
+        return dtype.str, dtype.descr
+    except ValueError:  # the fields of a union overlap
+        return dtype.str, [("", dtype.str)]
 
 
 # Unlike `ptr`, this does not mark the memory as shared with other libraries.

@@ -34,7 +34,9 @@ from clenv.launch.ledger import MemoryLedger
 from clenv.launch.lifetime import is_recording
 
 _ACTION = "make a memory pool"
-_MAX_SPARES = 16
+_MAX_SPARES = 64
+_MIN_BLOCK = 512  # the driver's own smallest step
+_MAX_ROUNDED = 1 << 20
 _creating = threading.Lock()
 
 
@@ -55,6 +57,7 @@ class CudaMemoryPool:
         self.queues = queues
         self._context = context
         self._interop = queues[0].interop
+        self._after_captures = partial(after_captures, self._interop.current_streams)
         # A default stream's handle means different streams in different threads or contexts, so no
         # free can be ordered on it.
         has_no_default_stream = all(queue.stream.value > PER_THREAD_STREAM for queue in queues)
@@ -77,13 +80,17 @@ class CudaMemoryPool:
     ) -> CudaArray:
         """Return an array whose contents are undefined."""
         size = math.prod(shape) * dtype.itemsize
-        if (raw := self._spares.pop((queue.stream, size), None)) is not None:
+        block = size
+        if size < _MAX_ROUNDED < self._limit:
+            # Round up by at most an eighth, so that arrays of similar sizes can share a spare.
+            block += -size % (1 << size.bit_length() - 4 if size > 8 * _MIN_BLOCK else _MIN_BLOCK)
+        if (raw := self._spares.pop((queue.stream, block), None)) is not None:
             epoch: StreamEpoch | None = queue.note_allocation()
-            self._kept_bytes -= size
+            self._kept_bytes -= block
         else:
             if self._interop.current_streams.capturing() and not is_recording():
                 raise not_capturable("a new array")  # allocating would break the capture
-            status, raw, epoch = self._allocate(queue, size)
+            status, raw, epoch = self._allocate(queue, block)
             if status and status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
                 free_unused_memory()
                 status, raw, epoch = self._allocate(queue, size, pooled=False)
@@ -92,7 +99,7 @@ class CudaMemoryPool:
         allocation = Allocation(epoch)
         allocation.raw, allocation.size, allocation.allocated_in = raw, size, epoch
         allocation.queue, allocation.pool = queue, self
-        allocation.handle, allocation.upload = handle, None
+        allocation.block, allocation.handle, allocation.upload = block, handle, None
         self._ledger.add(handle, size)
         return CudaArray(shape, dtype, allocation, int(raw))
 
@@ -139,7 +146,7 @@ class CudaMemoryPool:
         self._ledger.add(allocation.handle, -allocation.size)
         last = allocation.last_write
         if allocation.shared or not (allocation.allocated_in and self._limit) or last is None:
-            after_captures(self._interop.current_streams, partial(self._wait_and_free, allocation))
+            self._after_captures(partial(self._wait_and_free, allocation))
             return
         stream = allocation.queue.stream
         if last.stream is not stream and last.stream in self._raw_streams:
@@ -150,14 +157,14 @@ class CudaMemoryPool:
 
     def _keep(self, allocation: Allocation, stream: StreamHandle) -> None:
         """Keep freed memory for a stream's later work. The stream must follow all work on it."""
-        streams = self._interop.current_streams
+        raw, block = allocation.raw, allocation.block
         if len(self._spares) >= _MAX_SPARES:
-            after_captures(streams, self._free_spares)
-        if self._spares.setdefault((stream, allocation.size), allocation.raw) is not allocation.raw:
-            after_captures(streams, partial(self._free_async, allocation.raw, stream))
-        self._kept_bytes += allocation.size
+            self._after_captures(self._free_spares)
+        if self._spares.setdefault((stream, block), raw) is not raw:
+            self._after_captures(partial(self._free_async, raw, stream))
+        self._kept_bytes += block
         if self._kept_bytes > self._limit:
-            after_captures(streams, partial(self._shrink, stream))
+            self._after_captures(partial(self._shrink, stream))
 
     def _free_async(self, raw: Any, stream: StreamHandle) -> None:
         cu.cuMemFreeAsync(raw, self._raw_streams[stream])
@@ -193,7 +200,7 @@ class CudaMemoryPool:
                 return
         with current(self._context.raw):
             cu.cuMemFree(allocation.raw)
-        self._kept_bytes += allocation.size if allocation.allocated_in else 0
+        self._kept_bytes += allocation.block if allocation.allocated_in else 0
         if self._kept_bytes > self._limit:
             self._trim_to(self._limit // 2)
 

@@ -79,7 +79,7 @@ def test_the_collector_frees_a_cycle_of_our_objects_in_a_safe_order(build, close
 @contexts
 def test_after_close_only_the_arrays_that_are_held_have_memory(build, context, alive):
     with build(contexts={"c": context}) as env:
-        x = env.info().zeros(100, "i4")
+        x = env.info().zeros(128, "i4")
         use_everything(env)
     assert [one.size for one in alive() if isinstance(one, Allocation)] == [x.nbytes]
 
@@ -141,6 +141,17 @@ def test_the_pool_reuses_memory_without_waiting(build, pooled_bytes):
         assert host[0] == 0  # work runs only when the host waits
         assert 4000 <= pooled_bytes() < 3 * 4000
     assert host[0] == 7
+
+
+def test_small_arrays_of_similar_sizes_share_a_block_that_holds_each(build, alive):
+    with build() as env:
+        info, blocks, before = env.info(), set(), set(alive())
+        for size in [*range(1, 600, 7), *range(4000, 5120, 99), (1 << 20) - 1, 1 << 20]:
+            x = info.zeros(size, "u1")
+            assert (info.to_host(x).sum(), env.memory().live) == (0, size)
+            blocks |= {one.size for one in set(alive()) - before if isinstance(one, Allocation)}
+            del x
+    assert blocks == {512, 1024, 4096, 4608, 5120, 1 << 20}
 
 
 def test_the_pool_keeps_no_more_than_its_limit(build, pooled_bytes):
