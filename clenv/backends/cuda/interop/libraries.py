@@ -17,6 +17,7 @@ from clenv.backends.cuda.driver import (
     LEGACY_STREAM,
     DriverObject,
     StreamHandle,
+    as_pointer,
     cu,
     pointer_attributes,
     raw_function,
@@ -54,7 +55,7 @@ class CurrentStreams:
 
     def _find_torch_getter(self) -> int:
         torch: Any = sys.modules.get("torch")
-        if not is_torch_started(torch):  # asking would make torch initialize CUDA
+        if torch is None or not is_torch_started(torch):  # asking would make torch initialize CUDA
             return 0
         # The public call makes a Stream object, which takes as long as a launch.
         raw_getter = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -106,7 +107,7 @@ def is_torch_started(torch: Any) -> bool:
 def is_capturing(stream: int) -> bool:
     status = ctypes.c_int()
     if stream > LEGACY_STREAM:
-        raw_function("cuStreamIsCapturing")(ctypes.c_void_p(stream), ctypes.byref(status))
+        raw_function("cuStreamIsCapturing")(as_pointer(stream), ctypes.byref(status))
     return bool(status.value)
 
 
