@@ -150,6 +150,9 @@ class OpenCLQueueState:
         # This queue's key in an access log. On an out-of-order queue each event is its own key.
         self.key = self.queue.int_ptr if self.in_order else None
         self.released = False  # whether its context has released it
+        # The queue that profiles use in its place. It outlives each profile, because Intel's
+        # runtime (2026.2) can hang in an out-of-order queue once another has been released.
+        self.profiling_queue: cl.CommandQueue | None = None
         self._lock = threading.RLock()
         self.in_flight: deque[tuple[cl.Event, object]] = deque()
         _queue_states.add(self)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import pyopencl as cl
 
@@ -54,7 +53,6 @@ class OpenCLTimer:
     """
 
     def __init__(self, context: cl.Context, devices: Sequence[cl.Device]) -> None:
-        self._profiling_queues: WeakKeyDictionary[object, cl.CommandQueue] = WeakKeyDictionary()
         with driver_errors("start timing"):
             # Queues on one device share its clock, so they share one origin and can be compared.
             self._origins = {device: _origin(context, device) for device in set(devices)}
@@ -68,9 +66,9 @@ class OpenCLTimer:
             event = command.run()
         else:
             with driver_errors("time a kernel"):
-                if (timed := self._profiling_queues.get(queue_state)) is None:
+                if (timed := queue_state.profiling_queue) is None:
                     bits: Any = queue.properties | _PROFILING
-                    timed = self._profiling_queues[queue_state] = cl.CommandQueue(
+                    timed = queue_state.profiling_queue = cl.CommandQueue(
                         queue_state.context, queue_state.device, bits
                     )
                 earlier = cl.enqueue_marker(queue)
