@@ -26,6 +26,7 @@ import shutil  # noqa: E402
 import tempfile  # noqa: E402
 import textwrap  # noqa: E402
 from collections import defaultdict  # noqa: E402
+from contextlib import ExitStack  # noqa: E402
 
 import pytest  # noqa: E402
 import yaml  # noqa: E402
@@ -132,6 +133,16 @@ def _primary_contexts():
     held = [primary_context(ordinal) for ordinal, _ in enumerate(gpus)]
     yield
     held.clear()
+
+
+@pytest.fixture
+def env(shared_env, monkeypatch):
+    """A module's `shared_env`, idle and with empty pools. A GPU is slow to open a new context."""
+    shared_env.finish()
+    shared_env.trim()
+    with ExitStack() as open_profiles:
+        monkeypatch.setattr("tests.races.Launches.open_profiles", open_profiles)
+        yield shared_env
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Kernels slow enough to lose a race, and the ways to launch one."""
 
+from contextlib import ExitStack
+
 import pyopencl as cl
 import pytest
 
@@ -22,10 +24,12 @@ def spins(target):
 class Launches:
     """Prepares launches in one form. A profile is left open, as leaving it would wait."""
 
+    open_profiles = None  # an ExitStack, where the environment outlives the test
+
     def __init__(self, env, form):
         self.form = form
         if form == "profiled":
-            self.profile = env.profile().__enter__()
+            self.profile = (self.open_profiles or ExitStack()).enter_context(env.profile())
 
     def __call__(self, info, name, *arguments):
         kernel = info.kernel(name)

@@ -1,6 +1,7 @@
 """What compilers tell of parameters and types. CUDA's side needs NVRTC and no GPU."""
 
 from contextlib import ExitStack
+from functools import cache
 
 import numpy as np
 import pytest
@@ -42,21 +43,15 @@ class Nvrtc:
 
 @pytest.fixture(scope="module")
 def opened():
+    """Return a function that opens a device, but only once."""
     with ExitStack() as stack:
-        yield stack
+        yield cache(lambda target: stack.enter_context(target.build()).info())
 
 
-@pytest.fixture(autouse=True)
-def _closing(opened):
-    yield
-    opened.close()  # a GPU's contexts are large
-
-
-def opencl_answers(target, stack):
+def opencl_answers(target, opened):
     def answers(source, **keys):
         text = source.replace("KERNEL", "kernel void").replace("GLOBAL", "global")
-        env = stack.enter_context(target.build(programs={"p": {"source": text, **keys}}))
-        return program_of(env.info()).signatures[0]
+        return program_of(opened(target).compile(source=text, **keys)).signatures[0]
 
     return answers
 

@@ -10,8 +10,8 @@ from clenv import LaunchError
 from tests.races import SLOW, Launches, bare, forms, spins, warm
 
 
-@pytest.fixture
-def env(target):
+@pytest.fixture(scope="module")
+def shared_env(target):
     with target.build(queues={"a": {}, "b": {}}, programs={"p": SLOW}) as env:
         warm(env.info_at(queues="a"))
         yield env

@@ -13,15 +13,15 @@ from pyopencl import cltypes
 from clenv import LaunchError
 from clenv.backends.opencl import context
 from clenv.backends.opencl.memory import pool
-from tests.internals import pooled_sizes_counter
+from tests.internals import pooled_sizes_counter, queue_state_of
 from tests.races import SLOW, Launches, forms, spins, warm
 
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 kinds = pytest.mark.parametrize("ours", ["ordered", "free"])
 
 
-@pytest.fixture
-def env(opencl):
+@pytest.fixture(scope="module")
+def shared_env(opencl):
     free = "out_of_order_exec_mode_enable" in opencl.facts.queue_properties
     queues = {"ordered": {}, "free": {"opencl": {"out_of_order": free}}}
     with opencl.build(queues=queues, programs={"p": SLOW}) as env:
@@ -39,10 +39,18 @@ def n(opencl):
     return spins(opencl)
 
 
+@pytest.fixture(scope="module")
+def their_queues(shared_env):
+    """Intel's runtime (2026.2) can hang after an out-of-order queue is released, so these last."""
+    info = shared_env.info_at(queues="free")
+    kinds = {"in-order": 0, "out-of-order": info.queue.properties}
+    return {name: cl.CommandQueue(info.context, info.device, bits) for name, bits in kinds.items()}
+
+
 @pytest.fixture(params=["in-order", "out-of-order"])
-def theirs(env, info, request):
-    free = env.info_at(queues="free").queue.properties if request.param == "out-of-order" else 0
-    return cl.CommandQueue(info.context, info.device, free)
+def theirs(env, their_queues, request):
+    yield their_queues[request.param]
+    their_queues[request.param].finish()
 
 
 def raw_put(info, queue, array, value, n):
@@ -87,6 +95,15 @@ def test_pyopencl_sees_the_result_on_any_queue(env, theirs, n, ours, form, passe
     x.add_event(raw_put(info, theirs, x, 3, n))
     launch(info, "take", y, given, 0)()
     assert y.get()[0] == 3
+
+
+def test_a_second_profile_of_a_queue_uses_the_firsts_profiling_queue(env):
+    info, used = env.info_at(queues="free"), []
+    for _ in range(2):
+        with env.profile():
+            info.kernel("put")(info.zeros(1, "i4"), 1, 0, size=1)
+        used.append(queue_state_of(info).profiling_queue)
+    assert used[0] is used[1] is not None
 
 
 def test_many_readers_out_of_order_are_all_waited_for(env, n):

@@ -16,8 +16,8 @@ from tests.races import SLOW, Launches, forms, spins, warm
 from tests.support import python
 
 
-@pytest.fixture
-def env(opencl):
+@pytest.fixture(scope="module")
+def shared_env(opencl):
     with opencl.build(queues={"a": {}, "b": {}}, programs={"p": SLOW}) as env:
         warm(env.info_at(queues="a"))
         yield env
@@ -49,7 +49,11 @@ def delay(pair, opencl):
 def gate(pair, opencl):
     if opencl.driver in ("oclgrind", "rusticl"):
         pytest.skip("its flush waits for a user event")
-    return cl.UserEvent(pair[0].context)
+    gate = cl.UserEvent(pair[0].context)
+    yield gate
+    # NVIDIA's driver (580) hangs when it releases a context in which a user event is unfinished.
+    if gate.command_execution_status > 0:
+        gate.set_status(0)
 
 
 def test_a_dropped_array_is_not_reused_under_pyopencls_work(pair, own, delay):

@@ -37,7 +37,7 @@ class OpenCLProgram:
         return bool(self.binaries)
 
     def has_variables(self) -> bool:
-        return self.builder.variables_in(self.native) > 0
+        return bool(self.kernel_names and self.builder.variables_in(self.native))
 
     def jit_report(self) -> None:
         return None
