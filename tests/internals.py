@@ -44,6 +44,11 @@ def last_group(kernel):
     return config.packed.shape[3:6] if hasattr(config, "packed") else config.operands[3]
 
 
+def last_kernel_object(kernel):
+    """Return the `pyopencl.Kernel` that a kernel's last launch used."""
+    return (kernel._idle_calls or kernel._pool.idle)[-1]._kernel
+
+
 def queue_state_of(info):
     """Return what the backend keeps for a handle's first queue."""
     context, index = info._context, info.queue_indices[0]

@@ -1,5 +1,6 @@
 """Order with pyopencl's own work, on any kind of queue and memory, and the pool of buffers."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from pyopencl import cltypes
 from clenv import LaunchError
 from clenv.backends.opencl import context
 from clenv.backends.opencl.memory import pool
-from tests.internals import pooled_sizes_counter, queue_state_of
+from tests.internals import last_kernel_object, pooled_sizes_counter, queue_state_of
 from tests.races import SLOW, Launches, forms, spins, warm
 
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -176,6 +177,37 @@ def test_slices_of_svm_arrays_are_copied_filled_and_passed(info):
     info.copy(x[4:5], info.to_device(np.int32([40])))
     info.kernel("put")(x[5:], 50, 0, size=1)
     assert x.get().tolist() == [0, 10, 20, 30, 40, 50, 6, 7]
+
+
+@pytest.mark.parametrize("form", ["plain", "profiled"])
+def test_a_kernel_takes_svm_arrays_and_buffers_in_any_order(env, info, form):
+    if not pyopencl.characterize.has_coarse_grain_buffer_svm(info.device):
+        pytest.skip("needs SVM")
+    allocator, launch = (
+        cl.tools.SVMAllocator(info.context, 0, queue=info.queue),
+        Launches(env, form),
+    )
+    makers = {
+        "svm": lambda host: cla.to_device(info.queue, host, allocator=allocator),
+        "pyopencl": lambda host: cla.to_device(info.queue, host),
+        "clenv": info.to_device,
+        "slice": lambda host: info.to_device(np.repeat(host, 2))[1:],
+    }
+    for value, (to, source) in enumerate(2 * list(itertools.product(makers, repeat=2)), 1):
+        x, y = makers[to](np.int32([0])), makers[source](np.int32([value]))
+        launch(info, "take", x, y, 0)()
+        assert info.to_host(x).tolist() == [value]
+
+
+def test_a_kernel_object_that_took_an_svm_pointer_is_given_no_buffer(info):
+    if not pyopencl.characterize.has_coarse_grain_buffer_svm(info.device):
+        pytest.skip("needs SVM")
+    allocator, put = cl.tools.SVMAllocator(info.context, 0, queue=info.queue), info.kernel("put")
+    svm, used = cla.empty(info.queue, 1, "i4", allocator=allocator), []
+    for x in (svm, svm, info.empty(1, "i4"), svm, cla.empty(info.queue, 1, "i4")):
+        put(x, 1, 0, size=1)
+        used.append(last_kernel_object(put))
+    assert [a is b for a, b in itertools.pairwise(used)] == [True, False, False, False]
 
 
 def test_a_group_as_large_as_the_device_allows_runs(info, opencl):

@@ -90,6 +90,7 @@ class ObjectParameter:
 
     The templates call it, as `$parameter`, for whatever they do not check inline. `offsets` is None
     unless `kernel` is a wrapper. `find_wrapper` returns a wrapper, or the reason why there is none.
+    `svm` has the indices of the parameters for which this kernel object takes SVM pointers.
     """
 
     def __init__(
@@ -101,8 +102,9 @@ class ObjectParameter:
         retained: list[Any],
         offsets: PointerOffsets | None,
         find_wrapper: Callable[[], Wrapper | str],
+        svm: frozenset[int],
     ) -> None:
-        self._offsets, self._find_wrapper = offsets, find_wrapper
+        self._offsets, self._find_wrapper, self._svm = offsets, find_wrapper, svm
         # A device loads a number or a vector whole, and a misaligned load may end the process.
         self._alignment = 1
         if parameter and parameter.dtype:
@@ -134,10 +136,13 @@ class ObjectParameter:
                 "set_arg": self._kernel.set_arg,
                 "context": queue_state.context,
             }
-            names["$is_plain_buffer"] = issubclass(kind, cl.MemoryObject) and not self._offsets
-            if issubclass(kind, OpenCLArray) and self._offsets:
+            # These two are set inline, which is right only where the kernel takes a buffer.
+            is_buffer = issubclass(kind, cl.MemoryObject) and self._index not in self._svm
+            is_ours = issubclass(kind, OpenCLArray) and self._index not in self._svm
+            names["$is_plain_buffer"] = is_buffer and not self._offsets
+            if is_ours and self._offsets:
                 read, names["offsets"] = templates.CLENV_ARRAY_IN_WRAPPER, self._offsets.values
-            elif issubclass(kind, OpenCLArray):
+            elif is_ours:
                 read = templates.CLENV_ARRAY
             elif issubclass(kind, Array):
                 read = templates.FOREIGN_ARRAY
@@ -151,13 +156,23 @@ class ObjectParameter:
         put = value_setter(self._kernel, self._index, "s")
         return function_binder(lambda value: put(pack_untyped(value)))
 
+    def _check_svm(self, is_svm: bool) -> None:
+        """Change to a new kernel object if this parameter goes from SVM to a buffer, or back.
+
+        NVIDIA's driver (580) refused a launch on a buffer that followed a launch on an SVM pointer.
+        """
+        if is_svm != (self._index in self._svm):
+            raise NeedsVariant(self._offsets and self._offsets.wrapper, self._svm ^ {self._index})
+
     def _set(self, memory: Any, offset: int = 0) -> Any:
+        self._check_svm(isinstance(memory, SVM_POINTER))
         self._set_arg(memory)
         if self._offsets:
             self._offsets.set(self._index, offset)
         return memory
 
     def _read_null(self, _: object) -> None:
+        self._check_svm(False)
         if self._offsets:
             self._offsets.set(self._index, 0)
         if PRIVATE_SETTERS:

@@ -96,6 +96,7 @@ class OpenCLCall(KernelCall, OpenCLCommand):
             "queue_key": queue_state.key,
             "calls": queue_state.calls,
         }
+        self._svm: frozenset[int] = frozenset()
         config = self._use_kernel(launcher, kernel, None)
         KernelCall.__init__(self, launcher, launcher.count, config, names)
         self._flushes = not queue_state.quirks.starts_unflushed
@@ -111,8 +112,12 @@ class OpenCLCall(KernelCall, OpenCLCommand):
             kernel, launcher.groups, self.info, self.queue_state, launcher.guards, axes
         )
 
-    def switch(self, variant: Wrapper | None) -> Callable[..., Any]:
+    def switch(
+        self, variant: Wrapper | None, svm: frozenset[int] | None = None
+    ) -> Callable[..., Any]:
         launcher = self.launcher
+        if svm is not None:
+            self._svm = svm
         kernel = variant.new_kernel() if variant else launcher.native()
         self.reset(launcher.count, self._use_kernel(launcher, kernel, variant))
         return self.launch
@@ -129,6 +134,7 @@ class OpenCLCall(KernelCall, OpenCLCommand):
             self.retained,
             self._offsets,
             partial(self.launcher.find_wrapper, 0),
+            self._svm,
         )
         return argument.binder(kind, self._local)
 
