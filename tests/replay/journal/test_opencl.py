@@ -55,6 +55,10 @@ def test_a_failed_event_is_still_raised_to_the_program(opencl, info, path):
         pytest.skip("other drivers may end a context whose event has failed")
     x, gate = info.zeros(8, np.int32), cl.UserEvent(info.context)
     with info.env.journal(path):
+        # PoCL can crash later if an event fails while an earlier command is still running. After
+        # this launch the journal knows x, so it queues no checksum before the next one.
+        info.kernel("add")(x, 0, size=8)
+        info.finish()
         info.kernel("add")(x, 1, size=8, wait_for=[gate])
         gate.set_status(-1)
     with pytest.raises(DriverError, match="did not run"):
