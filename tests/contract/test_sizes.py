@@ -75,7 +75,9 @@ def test_an_awkward_size_runs_each_item_once_in_large_groups(info, size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [(PRIME,), (1, PRIME), (43, 47, 53)], ids=str)
+@pytest.mark.parametrize(
+    "size", [(PRIME,), (1, PRIME), (1, 1024), (4099, 8), (43, 47, 53)], ids=str
+)
 def test_a_kernel_that_never_asks_for_its_id_is_exact_and_sees_the_size(info, size):
     out = info.zeros(4, np.int32)
     info.kernel("census")(out, size=size)

@@ -71,6 +71,8 @@ class Quirks:
     """clFinish waits only if the queue has work that is yet to be flushed."""
     understates_groups: bool = False
     """The driver reports the same group limit for every kernel, but runs larger groups."""
+    repeats_work_items: bool = False
+    """In a group that is one work-item wide but has several rows, a work-item may run twice."""
     checks_memory: bool = False
     """The driver reports reads of uninitialized memory, which a pool would hide."""
     thread_safe: bool = True
@@ -95,6 +97,7 @@ def quirks_of(facts: DeviceFacts) -> Quirks:
             link_needs_arg_info=True,
             loses_local_arrays=True,
             hides_local_arrays="4" <= (facts.driver_version or "") < "7.1",  # seen in 5.0 and 6.0
+            repeats_work_items=(facts.driver_version or "").startswith("6."),  # with LLVM 18
             cheap_binaries=False,
             allocates_late=facts.type == "cpu",  # PoCL 3
             starts_unflushed=True,

@@ -103,6 +103,7 @@ class OpenCLLaunchConfig(LaunchConfig):
         self._kernel, self._queue = kernel, queue_state.queue
         self._enqueue_kernel = queue_state.with_flush(cl.enqueue_nd_range_kernel)
         self._enqueue_empty = queue_state.with_flush(_enqueue_empty)
+        self._avoids_columns = queue_state.quirks.repeats_work_items and not groups.required
         self._requested_size: Sizes = ()  # before it was rounded up to whole groups
         self._adjustable_dims = 0  # how many numbers `adjust` accepts, or 0 if it must decline
         self.set_options()
@@ -127,13 +128,18 @@ class OpenCLLaunchConfig(LaunchConfig):
             left_to_driver = group is None or (self.exact and is_auto(group))
             chosen = self.groups.required or not left_to_driver
             local = self.choose_group(group, items) if chosen else None
+            if local and is_auto(group):
+                local = self._unless_column(local)
         self._guard_skips = not local and len(items) <= self._guarded_axes and 0 not in items
         if self._guard_skips:
-            local = self._guards.group_for(items)
+            wide = (2, *items[1:]) if self._avoids_columns and items[0] == 1 else items
+            local = self._unless_column(self._guards.group_for(wide))
             items = rounded_up(items, local)
             start = tuple(map(operator.sub, items, self._requested_size))
         elif not local:
             self._guards.check(items, start is not None)
+            if self._avoids_columns and len(items) > 1 and 0 not in items:
+                local = (dividing_width(items[0], self.groups.max_size), 1, 1)[: len(items)]
         elif len(items) > 1 or items[0] % local[0]:
             whole = rounded_up(items, local)
             if self.exact and whole != items:
@@ -149,6 +155,10 @@ class OpenCLLaunchConfig(LaunchConfig):
         elif not local or self.checked_group or len(items) == 1:
             # In these cases the group does not depend on the size.
             self._adjustable_dims = len(items)
+
+    def _unless_column(self, group: Sizes) -> Sizes:
+        """Replace a group that is one work-item wide, if the driver may run such groups wrongly."""
+        return (1,) * len(group) if self._avoids_columns and group[0] == 1 else group
 
     def adjust(self, name: str, value: Any) -> bool:
         if type(value) is int and self._adjustable_dims == 1 and 0 < value < SIZE_LIMIT:
