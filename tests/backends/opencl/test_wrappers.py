@@ -1,11 +1,14 @@
 """Slices at any offset, and which kernels get a guard, through kernels that call the user's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 
 from clenv import BuildError, LaunchError
+from clenv.backends.opencl import context
 from tests.internals import last_group
 
 SOURCE = """
@@ -190,3 +193,19 @@ def test_a_slice_goes_with_an_image_and_a_sampler(info):
     out = info.zeros(2, np.float32)
     info.compile(source=source).kernel("look")(out[1:], image, how, size=1)
     assert list(info.to_host(out)) == [0, 4]
+
+
+@pytest.mark.sampled
+@pytest.mark.filterwarnings("ignore:.*most of the GPU idle")
+@pytest.mark.parametrize("size", [(1, 100_003), (1, 1, 64), (4099, 8), (1, 3, 100_003)], ids=str)
+def test_a_driver_that_repeats_work_items_gets_no_column_as_a_group(opencl, monkeypatch, size):
+    if opencl.driver == "oclgrind":
+        pytest.skip("Oclgrind is too slow for launches that need a guard")
+    real = context.quirks_of
+    monkeypatch.setattr(context, "quirks_of", lambda f: replace(real(f), repeats_work_items=True))
+    source = "#include <clenv.h>\nKERNEL void count(GLOBAL int *x) { atomic_inc(x); }"
+    with opencl.build(programs={"p": {"source": source}}) as env:
+        count, x = env.info().kernel("count"), env.info().zeros(1, np.int32)
+        count(x, size=size)
+        assert x.get()[0] == np.prod(size)
+        assert last_group(count)[0] > 1 or np.prod(last_group(count)) == 1
