@@ -128,7 +128,9 @@ def outcome(info, launch, values, keywords):
     return info.to_host(out).tobytes()
 
 
-SETTING_TRACE = threading.Lock()  # Python 3.11 refuses two threads that set theirs at once
+# Python 3.11 refuses two threads that change their trace functions at once, and it also changes one
+# when that function raises.
+TRACING = threading.Lock()
 
 
 def interrupted(kernel, line):
@@ -148,14 +150,13 @@ def interrupted(kernel, line):
 
     def launch(*values, **keywords):
         before = sys.gettrace()
-        with SETTING_TRACE:
+        with TRACING:
             sys.settrace(trace)
-        try:
-            kernel(*values, **keywords)
-        except KeyboardInterrupt:
-            pass
-        finally:
-            with SETTING_TRACE:
+            try:
+                kernel(*values, **keywords)
+            except KeyboardInterrupt:
+                pass
+            finally:
                 sys.settrace(before)
 
     return launch
