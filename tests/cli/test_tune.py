@@ -279,8 +279,10 @@ def test_the_example_is_tuned_beside_another_machines_entry_under_one_lock(clenv
     need("opencl")
     shutil.copytree(ROOT / "examples" / "stencil", ".", dirs_exist_ok=True)
     here = {"CLENV_DEVICE": "api=opencl"}
-    node = ROOT / "tests" / "devices" / "machines" / "h200.json"
-    entry = "h200: {when: {name: H200}, defines: {TX: 48, TY: 6}}"
+    # The other machine's GPU gets a made-up name, because the tests may be running on an H200.
+    h200 = (ROOT / "tests" / "devices" / "machines" / "h200.json").read_text()
+    node = write("node.json", h200.replace("H200", "Elsewhere"))
+    entry = "node: {when: {name: Elsewhere}, defines: {TX: 48, TY: 6}}"
     write("clenv.tuned.yaml", f"programs: {{stencil: {{per_device: {{{entry}}}}}}}")
     extend("clenv")
     result = run(sys.executable, "main.py", 37, env=here | {"CLENV_CAPTURE": "run.cases"})
