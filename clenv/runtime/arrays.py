@@ -299,7 +299,7 @@ def _fill_pattern(item: bytes) -> bytes:
 
 def _contiguous(host: ArrayLike) -> NDArray[Any]:
     """Return the same values in C order and this machine's byte order."""
-    if hasattr(host, "map_to_host"):  # pyopencl's array, which numpy would take item by item
+    if hasattr(host, "map_to_host"):  # pyopencl's array, which numpy does not refuse
         raise LaunchError("to_device() needs a host array. For a device array, use copy().")
     try:
         array = np.asarray(host)

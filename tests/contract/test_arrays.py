@@ -56,6 +56,33 @@ def test_an_array_says_what_to_do_in_place_of_pickling(info, duplicate):
             duplicate({"state": given})
 
 
+@pytest.mark.parametrize(
+    "part",
+    [np.s_[:], np.s_[1:], np.s_[:0], np.s_[1, 2], np.s_[:, 1], np.s_[::-1, 1::2], np.s_[:, 2:2]],
+    ids=["whole", "rows", "no rows", "item", "column", "reversed", "no columns"],
+)
+def test_numpy_gets_the_values_of_an_opencl_array(opencl, part):
+    with opencl.build(programs={"p": PROGRAM}) as env:
+        info, host = env.info(), np.arange(12, dtype="i4").reshape(3, 4)
+        array = info.to_device(host)
+        info.kernel("add")(array, 10, size=12)
+        np.testing.assert_array_equal(np.asarray(array[part]), host[part] + 10, strict=True)
+        assert np.asarray(array[part], "f8").tobytes() == (host[part] + 10.0).tobytes()
+        assert np.array_equal(array[part], host[part] + 10)
+        with pytest.raises(ValueError, match="without a copy"):
+            array[part].__array__(copy=False)
+
+
+@pytest.mark.parametrize("function", [np.array_equal, np.array_equiv, np.allclose, np.equal])
+def test_numpy_refuses_to_compare_a_cuda_array(cuda, function):
+    with cuda.build() as env:
+        array, host = env.info().zeros((2, 3), "f4"), np.zeros((2, 3), "f4")
+        for pair in ((array, host), (host, array), (array, array)):
+            with pytest.raises(TypeError, match=r"info.to_host\(array\)"):
+                function(*pair)
+        assert (np.shape(array), np.size(array), np.result_type(array)) == ((2, 3), 6, "f4")
+
+
 def test_a_shallow_copy_of_an_opencl_array_is_a_view(opencl):
     with opencl.build(programs={"p": PROGRAM}) as env:
         info = env.info()

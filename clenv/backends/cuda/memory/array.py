@@ -144,6 +144,11 @@ class CudaArray:
     def __array__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("this array is on the GPU. Copy it with info.to_host(array)")
 
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        if function in (np.array_equal, np.array_equiv):  # they would catch the error and say False
+            self.__array__()
+        return function.__wrapped__(*args, **kwargs)
+
     def view(self, dtype: DTypeLike) -> CudaArray:
         """Reinterpret the same memory, rescaling the last axis as numpy does."""
         new = np.dtype(dtype)

@@ -14,7 +14,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NoReturn, Self
 
+import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from clenv.backends.opencl.driver import belongs_to
@@ -76,6 +78,19 @@ class OpenCLArray(Array):
     def data(self) -> Any:
         """The buffer, once clenv's queued work on it is done."""
         return super().data if self.offset else self.base_data
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """Copy the values to the host. Otherwise numpy would make an array of device arrays."""
+        if copy is False:
+            raise ValueError("numpy cannot use a device array without a copy. Use info.to_host()")
+        if self.flags.forc or not self.size:
+            return np.asarray(self.get(), dtype)
+        # `get` refuses a strided view, so get all the bytes that it spans.
+        reach = np.subtract(self.shape, 1) * self.strides
+        first, size = int(reach[reach < 0].sum()), int(abs(reach).sum()) + self.dtype.itemsize
+        data, offset = self.base_data, self.offset + first
+        span = Array(self.queue, size, np.uint8, data=data, offset=offset, events=self.events)
+        return np.array(np.ndarray(self.shape, self.dtype, span.get(), -first, self.strides), dtype)
 
     def __reduce__(self) -> NoReturn:
         raise not_picklable()
