@@ -66,9 +66,10 @@ def test_numpy_gets_the_values_of_an_opencl_array(opencl, part):
         info, host = env.info(), np.arange(12, dtype="i4").reshape(3, 4)
         array = info.to_device(host)
         info.kernel("add")(array, 10, size=12)
-        np.testing.assert_array_equal(np.asarray(array[part]), host[part] + 10, strict=True)
-        assert np.asarray(array[part], "f8").tobytes() == (host[part] + 10.0).tobytes()
-        assert np.array_equal(array[part], host[part] + 10)
+        expected = (host + 10)[part]
+        np.testing.assert_array_equal(np.asarray(array[part]), expected, strict=True)
+        assert np.asarray(array[part], "f8").tobytes() == expected.astype("f8").tobytes()
+        assert np.array_equal(array[part], expected)
         with pytest.raises(ValueError, match="without a copy"):
             array[part].__array__(copy=False)
 
