@@ -1,6 +1,7 @@
 """The calls on arrays, and the sizes of launches, which are the same on both APIs."""
 
 import copy
+import operator
 import pickle
 
 import numpy as np
@@ -74,11 +75,24 @@ def test_numpy_gets_the_values_of_an_opencl_array(opencl, part):
             array[part].__array__(copy=False)
 
 
-@pytest.mark.parametrize("function", [np.array_equal, np.array_equiv, np.allclose, np.equal])
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne])
+def test_an_opencl_array_compares_with_host_data_item_by_item(opencl, compare):
+    with opencl.build() as env:
+        info, values, other = env.info(), np.int32([1, 2, 3]), np.int32([1, 0, 3])
+        array, expected = info.to_device(values), compare(values, other).tolist()
+        for host in (other, other.tolist()):
+            assert compare(array, host).tolist() == compare(host, array).tolist() == expected
+        assert info.to_host(compare(array, info.to_device(other))).tolist() == expected
+        assert compare(array, None) is compare(1, None)
+
+
+@pytest.mark.parametrize(
+    "function", [np.array_equal, np.array_equiv, np.allclose, operator.eq, operator.ne]
+)
 def test_numpy_refuses_to_compare_a_cuda_array(cuda, function):
     with cuda.build() as env:
         array, host = env.info().zeros((2, 3), "f4"), np.zeros((2, 3), "f4")
-        for pair in ((array, host), (host, array), (array, array)):
+        for pair in ((array, host), (host, array)):
             with pytest.raises(TypeError, match=r"info.to_host\(array\)"):
                 function(*pair)
         assert (np.shape(array), np.size(array), np.result_type(array)) == ((2, 3), 6, "f4")

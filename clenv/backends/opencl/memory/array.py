@@ -31,6 +31,7 @@ _PYOPENCL_WORK = "pyopencl's work on an array, or taking its buffer,"
 # pyopencl's functions that read an array's memory only to make an array or a view of it.
 _VIEW_FUNCTIONS = {"__init__", "_new_with_changes", "with_queue"}
 _VIEW_FUNCTIONS |= {"__getitem__", "reshape", "squeeze", "transpose", "view"}
+_HOST_DATA = (np.ndarray, list, tuple)
 
 
 class OpenCLArray(Array):
@@ -91,6 +92,15 @@ class OpenCLArray(Array):
         data, offset = self.base_data, self.offset + first
         span = Array(self.queue, size, np.uint8, data=data, offset=offset, events=self.events)
         return np.array(np.ndarray(self.shape, self.dtype, span.get(), -first, self.strides), dtype)
+
+    # pyopencl does not compare with host data, so Python would just say that the two differ.
+    def __eq__(self, other: Any) -> Any:
+        return np.equal(self, other) if isinstance(other, _HOST_DATA) else super().__eq__(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return np.not_equal(self, other) if isinstance(other, _HOST_DATA) else super().__ne__(other)
+
+    __hash__ = Array.__hash__
 
     def __reduce__(self) -> NoReturn:
         raise not_picklable()
